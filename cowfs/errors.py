@@ -1,0 +1,40 @@
+"""What can go wrong, as the API raises it and the CLI reports it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cowfs.protocol.results import Conflict
+
+
+class CowfsError(Exception):
+    """One line with the cause, and one with what to do about it."""
+
+    def __init__(self, cause: str, hint: str) -> None:
+        super().__init__(cause, hint)
+        self.cause = cause
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+class Refused(CowfsError):
+    """The request cannot be carried out as it stands. Nothing changed."""
+
+
+class Conflicted(CowfsError):
+    """Both sides changed the same thing. `operation` is set if files were changed all the same."""
+
+    def __init__(
+        self, cause: str, hint: str, conflicts: Sequence[Conflict] = (), operation: str | None = None
+    ) -> None:
+        super().__init__(cause, hint)
+        self.conflicts = list(conflicts)
+        self.operation = operation
+
+
+class Fault(CowfsError):
+    """cowfs or the machine failed."""

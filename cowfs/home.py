@@ -1,0 +1,45 @@
+"""The state directory and what lies where in it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Home:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.store = f"{path}/store"
+        self.socket = f"{path}/mountd.sock"
+        self.log = f"{path}/mountd.log"
+        self.mounts = f"{path}/mounts"
+        self.workspaces = f"{path}/workspaces"
+        self.temporary = f"{path}/tmp"
+
+    @classmethod
+    def find(cls, path: str | os.PathLike[str] | None = None) -> "Home":
+        path = path or os.environ.get("COWFS_HOME")
+        if not path:
+            import platformdirs
+
+            path = platformdirs.user_data_dir("cowfs")
+        return cls(os.path.realpath(os.path.expanduser(path)))
+
+    def pool(self, root: str) -> str:
+        return f"{self.path}/pools/{root}"
+
+    def workspace(self, workspace: str) -> str:
+        return f"{self.workspaces}/{workspace}"
+
+    def provider_socket(self, workspace: str) -> str:
+        return f"{self.workspace(workspace)}/provider.sock"
+
+
+@contextmanager
+def socket_address(path: str) -> Iterator[str]:
+    """A name for `path` that fits the 108 bytes of a socket address, however long the home is."""
+    directory, name = os.path.split(path)
+    fd = os.open(directory, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{fd}/{name}"
+    finally:
+        os.close(fd)

@@ -1,0 +1,120 @@
+"""System calls and /proc files that the standard library does not cover."""
+
+import ctypes
+import os
+import re
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+RENAME_NOREPLACE = 1
+RENAME_EXCHANGE = 2
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_AT_FDCWD = -100
+_STATX_INO_BTIME = 0x900
+# Past this many files, one flush of the filesystem is cheaper than one for each.
+_FSYNC_LIMIT = 32
+
+
+def _check(result: int, path: bytes | None = None) -> None:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), path)
+
+
+@contextmanager
+def opened(path: str | bytes, flags: int = os.O_RDONLY, dir_fd: int | None = None) -> Iterator[int]:
+    fd = os.open(path, flags, 0o600, dir_fd=dir_fd)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def rename(old_dir: int, old: bytes, new_dir: int, new: bytes, flags: int) -> None:
+    _check(_libc.renameat2(old_dir, old, new_dir, new, flags), new)
+
+
+def write_all(fd: int, data: bytes, offset: int) -> None:
+    done = os.pwrite(fd, data, offset)
+    while done < len(data):
+        done += os.pwrite(fd, data[done:], offset + done)
+
+
+def write_sparse(fd: int, chunks: Iterator[bytes]) -> None:
+    """Fill an empty file, leaving holes where a chunk is all zeros."""
+    size = 0
+    for chunk in chunks:
+        if chunk != bytes(len(chunk)):
+            write_all(fd, chunk, size)
+        size += len(chunk)
+    os.ftruncate(fd, size)
+
+
+def make_durable(directory: str | bytes, paths: Collection[str] | Collection[bytes] = ()) -> None:
+    """Flush `directory`, and `paths` on its filesystem, to the disk. Paths that are gone are skipped."""
+    with opened(directory) as top:
+        one_by_one = len(paths) <= _FSYNC_LIMIT
+        try:
+            for path in paths if one_by_one else ():
+                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+                with suppress(FileNotFoundError, NotADirectoryError), opened(path, flags, top) as fd:
+                    os.fsync(fd)
+        except PermissionError:
+            one_by_one = False
+        if not one_by_one:
+            _check(_libc.syncfs(top))
+        os.fsync(top)
+
+
+def directory_identity(path: bytes) -> tuple[int, int]:
+    """Inode and birth time: a new directory often gets the inode of the one just deleted."""
+    buffer = ctypes.create_string_buffer(256)
+    _check(_libc.statx(_AT_FDCWD, path, 0, _STATX_INO_BTIME, buffer), path)
+    inode, seconds, nanoseconds = struct.unpack_from("=32xQ40xqI", buffer)
+    return inode, seconds * 10**9 + nanoseconds
+
+
+class Mount(NamedTuple):
+    path: bytes
+    device: int
+    kind: bytes
+
+
+def _unescape(path: bytes) -> bytes:
+    return re.sub(rb"\\([0-3][0-7]{2})", lambda match: bytes([int(match[1], 8)]), path)
+
+
+def mounts() -> list[Mount]:
+    """The mount table. Reading it touches no mount, so a dead or hung one does no harm."""
+    found = []
+    with open("/proc/self/mountinfo", "rb") as table:
+        for line in table:
+            fields = line.split(b" ")
+            device = os.makedev(*map(int, fields[2].split(b":")))
+            found.append(Mount(_unescape(fields[4]), device, fields[fields.index(b"-") + 1]))
+    return found
+
+
+class Mapping(NamedTuple):
+    pid: str
+    device: int
+    path: bytes
+
+
+_SHARED = re.compile(rb" rw.s \w+ (\w+):(\w+) \d+ +(/.*)")
+
+
+def shared_mappings() -> Iterator[Mapping]:
+    """Files mapped shared and writable: they change with no system call, event or new mtime."""
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        # psutil reads smaps, which makes the kernel walk every page table.
+        try:
+            with open(f"/proc/{pid}/maps", "rb", buffering=0) as file:
+                maps = file.read()
+        except OSError:
+            continue
+        for major, minor, path in set(_SHARED.findall(maps)):
+            yield Mapping(pid, os.makedev(int(major, 16), int(minor, 16)), path.replace(b"\\012", b"\n"))

@@ -1,0 +1,45 @@
+"""`.cowfs.toml` in the root, over `config.toml` in the user's config directory."""
+
+import os
+import tomllib
+from typing import Annotated, Any
+
+import msgspec
+import platformdirs
+
+from cowfs.errors import Refused
+from cowfs.paths import show
+
+_MAX_BYTES = 1 << 20
+# A cloned repository can ship a .cowfs.toml, so it may not loosen anything.
+_USER_ONLY = ("allow_other",)
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    exclude: tuple[str, ...] = ()
+    keep_budget_mb: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    allow_other: bool = False
+
+
+def load_settings(root: bytes) -> Settings:
+    user = _read(os.path.join(platformdirs.user_config_dir("cowfs"), "config.toml"))
+    project = _read(os.path.join(os.fsdecode(root), ".cowfs.toml"))
+    return msgspec.convert(user | {k: v for k, v in project.items() if k not in _USER_ONLY}, Settings)
+
+
+def _read(path: str) -> dict[str, Any]:
+    if not os.path.isfile(path):
+        return {}
+    try:
+        if os.path.getsize(path) > _MAX_BYTES:
+            raise ValueError("it is larger than 1 MiB")
+        with open(path, encoding="utf-8-sig") as file:
+            values = tomllib.loads(file.read())
+        msgspec.convert(values, Settings)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        known = ", ".join(Settings.__struct_fields__)
+        raise Refused(
+            f"cannot use {show(path)}: {show(str(error))}",
+            f"correct the file: it is UTF-8 TOML, and its settings are {known}",
+        ) from error
+    return values
