@@ -1,0 +1,1 @@
+"""Everything that cowfs asks of the git program."""

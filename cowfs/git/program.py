@@ -1,0 +1,86 @@
+"""Running git, cut off from the caller's GIT_* variables and from configured commands."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+from cowfs.errors import Fault, Refused
+from cowfs.paths import show
+
+Argument = str | bytes
+
+# For repositories that cowfs makes for itself, where the user's preferences must not count.
+NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+_OPTIONS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
+_ENVIRONMENT = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+}
+
+
+class GitFailed(Fault):
+    def __init__(self, stderr: bytes) -> None:
+        lines = stderr.strip().splitlines() or [b"no message"]
+        reason = next((line for line in lines if line.startswith((b"fatal:", b"error:"))), lines[-1])
+        super().__init__(f"git failed: {show(reason)}", "check that `git status` works in the checkout")
+
+
+def start(
+    arguments: Sequence[Argument],
+    *,
+    env: Mapping[str, str] | None = None,
+    stdin: int | IO[bytes] = subprocess.PIPE,
+    stdout: int | IO[bytes] = subprocess.PIPE,
+    stderr: int | IO[bytes] = subprocess.PIPE,
+    pass_fds: Sequence[int] = (),
+) -> subprocess.Popen[bytes]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        return subprocess.Popen(
+            ["git", *_OPTIONS, *arguments],
+            env={**inherited, **_ENVIRONMENT, **(env or {})},
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=pass_fds,
+            cwd="/",
+        )
+    except FileNotFoundError as error:
+        raise Refused("git is not on the PATH", "install it, then run `cowfs daemon stop`") from error
+
+
+def run(
+    arguments: Sequence[Argument],
+    data: bytes = b"",
+    *,
+    env: Mapping[str, str] | None = None,
+    ok: Sequence[int] = (0,),
+) -> bytes:
+    # Files, not pipes: git then never waits for a busy Python thread to feed or drain it.
+    with memory_file(data) as stdin, memory_file() as stdout:
+        process = start(arguments, env=env, stdin=stdin, stdout=stdout)
+        _, stderr = process.communicate()
+        if process.returncode not in ok:
+            raise GitFailed(stderr)
+        stdout.seek(0)
+        return stdout.read()
+
+
+def memory_file(data: bytes = b"") -> IO[bytes]:
+    file = open(os.memfd_create("git"), "w+b")  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return file
+
+
+def create_bare(path: str, algorithm: str) -> None:
+    """The least that git takes for a repository; `git init` would cost a process."""
+    for directory in ("objects/pack", "refs"):
+        os.makedirs(f"{path}/{directory}", exist_ok=True)
+    with open(f"{path}/config", "w") as config:
+        config.write(f"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {algorithm}\n")
+    with open(f"{path}/HEAD", "w") as head:
+        head.write("ref: refs/heads/main\n")

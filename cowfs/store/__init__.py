@@ -1,0 +1,1 @@
+"""Content-addressed objects and the records that name them."""

@@ -1,0 +1,1 @@
+"""Immutable trees, the content that they name, and their differences."""

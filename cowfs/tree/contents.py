@@ -1,0 +1,204 @@
+"""The bytes of an entry, wherever they live."""
+
+import hashlib
+import os
+import threading
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import IO
+
+from msgspec.structs import replace
+
+from cowfs.errors import Fault
+from cowfs.git.pool import Pool
+from cowfs.home import Home
+from cowfs.paths import show
+from cowfs.store.store import Store, Table
+from cowfs.tree.entry import Content, Entry, InRoot, Stored, Written
+
+CHUNK = 1 << 20
+# Whatever took the file's place, opening it must neither wait nor lead elsewhere.
+OPEN_IN_ROOT = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_EXTRACTED_LIMIT = 64
+_ALGORITHMS = {"sha1": hashlib.sha1, "sha256": hashlib.sha256}
+_end = itemgetter(1)
+
+
+class Lost(Fault):
+    """An ignored file changed in the root before it was kept."""
+
+    def __init__(self, content: InRoot) -> None:
+        super().__init__(
+            f"{show(content.path)} changed in the root before it was kept",
+            "build or install it again; `cowfs fork --keep-all` keeps every ignored file first",
+        )
+
+
+class NeedsGit(Exception):
+    """The read would wait for git. Call `extract`, then read again."""
+
+    def __init__(self, content: InRoot) -> None:
+        self.content = content
+
+
+def blob_hasher(algorithm: str, size: int) -> "hashlib._Hash":
+    return _ALGORITHMS[algorithm](b"blob %d\0" % size)
+
+
+def blob_id(algorithm: str, size: int, chunks: Iterable[bytes]) -> bytes:
+    hasher = blob_hasher(algorithm, size)
+    for chunk in chunks:
+        hasher.update(chunk)
+    return hasher.digest()
+
+
+class Contents:
+    def __init__(self, home: Home, store: Store) -> None:
+        self.store = store
+        self._home = home
+        self._roots: dict[str, bytes] = {}
+        self._pools: dict[str, Pool] = {}
+        self._extracted: dict[bytes, IO[bytes]] = {}
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.close()
+        for file in self._extracted.values():
+            file.close()
+
+    def read(self, content: Content, offset: int, size: int) -> bytes:
+        """Exactly `size` bytes, which must lie within the file. Never waits for another process."""
+        if isinstance(content, InRoot):
+            data = self._read_in_root(content, offset, size)
+        elif isinstance(content, Written):
+            data = self._read_written(content, offset, offset + size)
+        elif isinstance(content, Stored):
+            data = self.store.read(content.digest, offset, size)
+        else:
+            data = content[offset : offset + size]
+        if len(data) != size:
+            raise Fault("stored content is shorter than its file", "restore $COWFS_HOME from a backup")
+        return data
+
+    def chunks(self, content: Content, size: int) -> Iterator[bytes]:
+        offset = 0
+        while offset < size:
+            try:
+                chunk = self.read(content, offset, min(CHUNK, size - offset))
+            except NeedsGit as needs:
+                self.extract(needs.content)
+                continue
+            yield chunk
+            offset += len(chunk)
+
+    def whole(self, entry: Entry) -> bytes:
+        return b"".join(self.chunks(entry.content, entry.size))
+
+    def extract(self, content: InRoot) -> None:
+        file = self.pool(content.root).extract(content.blob, self._home.temporary)
+        with self._lock:
+            if self._extracted.setdefault(content.blob, file) is not file:
+                file.close()
+            if len(self._extracted) > _EXTRACTED_LIMIT:
+                self._extracted.pop(next(iter(self._extracted))).close()
+
+    def pool(self, root: str) -> Pool:
+        return self._pools.get(root) or self._pools.setdefault(root, Pool(self._home.pool(root)))
+
+    def at_risk(self, content: Content) -> bool:
+        """Whether the root's own file is the only copy."""
+        return isinstance(content, InRoot) and not content.blob and self._kept(content) is None
+
+    def is_lost(self, content: Content) -> bool:
+        if not isinstance(content, InRoot) or not self.at_risk(content):
+            return False
+        try:
+            if content.matches(os.lstat(self._path(content))):
+                return False
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            pass
+        # It may have been kept, and then changed, since we asked.
+        return self.at_risk(content)
+
+    def put(self, algorithm: str, size: int, chunks: Iterable[bytes]) -> tuple[Stored, bytes]:
+        """Store a source file, and compute its git blob id on the way."""
+        hasher = blob_hasher(algorithm, size)
+
+        def hashed() -> Iterator[bytes]:
+            for chunk in chunks:
+                hasher.update(chunk)
+                yield chunk
+
+        return Stored(self.store.put_chunks(hashed())), hasher.digest()
+
+    def as_source(self, entry: Entry, algorithm: str) -> Entry:
+        """A file or symlink with its blob id known and its bytes safe. Raises Lost."""
+        content = entry.content
+        if entry.source_id:
+            return entry
+        if isinstance(content, InRoot) and content.blob:
+            return replace(entry, source_id=content.blob)
+        if isinstance(content, bytes):
+            return replace(entry, source_id=blob_id(algorithm, entry.size, [content]))
+        stored, source_id = self.put(algorithm, entry.size, self.chunks(content, entry.size))
+        return replace(entry, content=stored, source_id=source_id)
+
+    def _kept(self, content: InRoot) -> bytes | None:
+        return self.store.record(Table.KEPT, content.kept_key)
+
+    def _path(self, content: InRoot) -> bytes:
+        root = self._roots.get(content.root)
+        if root is None:
+            root = self.store.record(Table.ROOT_PATHS, content.root.encode())
+            assert root is not None
+            self._roots[content.root] = root
+        return root + b"/" + content.path
+
+    def _read_in_root(self, content: InRoot, offset: int, size: int) -> bytes:
+        failure = None
+        try:
+            fd = os.open(self._path(content), OPEN_IN_ROOT)
+            try:
+                data = os.pread(fd, size, offset)
+                # After the read, since a write changes ctime before it changes bytes.
+                if content.matches(os.fstat(fd)):
+                    return data
+            finally:
+                os.close(fd)
+        except OSError as error:
+            failure = error
+        if content.blob:
+            with self._lock:
+                if file := self._extracted.get(content.blob):
+                    return os.pread(file.fileno(), size, offset)
+            raise NeedsGit(content)
+        if kept := self._kept(content):
+            return self.store.read(kept, offset, size)
+        if failure and not self.is_lost(content):
+            raise failure
+        raise Lost(content)
+
+    def _read_written(self, content: Written, offset: int, end: int) -> bytes:
+        extents = content.extents
+        index = bisect_right(extents, offset, key=_end)
+        parts = []
+        while offset < end:
+            start, stop, name, at = extents[index] if index < len(extents) else (end, end, "", 0)
+            if start <= offset:
+                stop = min(stop, end)
+                fd = os.open(f"{self._home.workspaces}/{name}", os.O_RDONLY)
+                try:
+                    parts.append(os.pread(fd, stop - offset, at + offset - start))
+                finally:
+                    os.close(fd)
+                index += 1
+            elif offset < content.limit:
+                stop = min(start, end, content.limit)
+                parts.append(self.read(content.lower, offset, stop - offset))
+            else:
+                stop = min(start, end)
+                parts.append(bytes(stop - offset))
+            offset = stop
+        return b"".join(parts)

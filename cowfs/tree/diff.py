@@ -1,0 +1,107 @@
+"""What differs between two trees. Equal subtrees are never opened."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cowfs.paths import STAGING, is_git, join
+from cowfs.tree.contents import Contents, Lost
+from cowfs.tree.entry import STAND_IN_LENGTH, Entry, InRoot
+from cowfs.tree.trees import Trees
+
+
+class Change(NamedTuple):
+    """Neither side is a directory."""
+
+    path: bytes
+    old: Entry | None
+    new: Entry | None
+
+
+def same(one: Entry | None, other: Entry | None) -> bool:
+    """Whether two source files have the same bytes and mode, or both are absent."""
+    if one is None or other is None:
+        return one is other
+    return bool(one.source_id) and one.source_id == other.source_id and one.merged_mode == other.merged_mode
+
+
+class Differ:
+    def __init__(self, trees: Trees, contents: Contents, algorithm: str) -> None:
+        self.trees = trees
+        self.contents = contents
+        self.algorithm = algorithm
+
+    def source_paths(self, old: Entry, new: Entry) -> Iterator[Change]:
+        """Paths that are a source file on either side and not the same one on both. Reads no content."""
+
+        def equal(one: Entry | None, other: Entry | None) -> bool:
+            if one and other and one.source_id:
+                return one.source_id == other.source_id and (
+                    (one.is_dir and other.is_dir) or one.merged_mode == other.merged_mode
+                )
+            return not (one and one.source_id) and not (other and other.source_id)
+
+        return (change for change in self._walk(old, new, equal) if not equal(change.old, change.new))
+
+    def changes(self, old: Entry, new: Entry) -> list[Change]:
+        """Changes to source files. A file that only became ignored, or ceased to be, is unchanged."""
+        found = []
+        for path, before, after in self.source_paths(old, new):
+            if after and self.contents.is_lost(after.content):
+                continue
+            before, after = self.identified(before), self.identified(after)
+            if not same(before, after):
+                found.append(Change(path, before, after))
+        return found
+
+    def identified(self, entry: Entry | None) -> Entry | None:
+        """The entry as a source file; None if it is lost or cannot be one."""
+        if entry and len(entry.source_id) == STAND_IN_LENGTH:
+            entry = replace(entry, source_id=b"")
+        try:
+            return self.contents.as_source(entry, self.algorithm) if entry and entry.can_be_source else None
+        except Lost:
+            return None
+
+    def ignored_changes(self, old: Entry, new: Entry) -> Iterator[Change]:
+        for change in self._walk(old, new, _untouched):
+            is_source = any(entry and entry.source_id for entry in (change.old, change.new))
+            if not is_source and not any(is_git(n) or n.startswith(STAGING) for n in change.path.split(b"/")):
+                yield change
+
+    def lost(self, tree: Entry, root: Entry | None) -> Iterator[bytes]:
+        """The lost files of `tree`. Whatever it shares with the root's present tree is not lost."""
+
+        def safe(in_root: Entry | None, entry: Entry | None) -> bool:
+            if entry is None or (in_root and in_root.content == entry.content):
+                return True
+            return not entry.is_dir and not isinstance(entry.content, InRoot)
+
+        for path, _, entry in self._walk(root, tree, safe):
+            if entry and self.contents.is_lost(entry.content):
+                yield path
+
+    def _walk(
+        self, old: Entry | None, new: Entry | None, equal: Callable[[Entry | None, Entry | None], bool]
+    ) -> Iterator[Change]:
+        stack = [(b"", old, new)]
+        while stack:
+            path, old, new = stack.pop()
+            if equal(old, new):
+                continue
+            old_file = None if old is None or old.is_dir else old
+            new_file = None if new is None or new.is_dir else new
+            if old_file or new_file:
+                yield Change(path, old_file, new_file)
+            if old is not old_file or new is not new_file:
+                before, after = self.trees.children(old), self.trees.children(new)
+                names = [name for name, entry in after.items() if before.get(name) != entry]
+                names += before.keys() - after.keys()
+                stack += [(join(path, n), before.get(n), after.get(n)) for n in sorted(names, reverse=True)]
+
+
+def _untouched(one: Entry | None, other: Entry | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    return one.content == other.content and (one.is_dir or (one.mode, one.size) == (other.mode, other.size))

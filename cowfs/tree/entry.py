@@ -1,0 +1,114 @@
+"""One name in a tree: its metadata, and where its bytes can be had."""
+
+import os
+from stat import S_IFLNK, S_IFMT, S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
+
+from blake3 import blake3
+from msgspec import Struct
+
+STAND_IN_LENGTH = 16
+
+
+class Stored(Struct, array_like=True, frozen=True, gc=False, tag=0):
+    """In the store. For a directory, the object is its tree."""
+
+    digest: bytes
+
+
+class InRoot(Struct, array_like=True, frozen=True, gc=False, tag=1):
+    """In the root's own file while that stays as it was; then in git's `blob`, or kept, or lost."""
+
+    root: str
+    path: bytes
+    inode: int
+    size: int
+    mtime: int
+    ctime: int
+    blob: bytes
+
+    def matches(self, found: os.stat_result) -> bool:
+        return (
+            found.st_ctime_ns == self.ctime
+            and found.st_ino == self.inode
+            and found.st_mtime_ns == self.mtime
+            and found.st_size == self.size
+        )
+
+    @property
+    def kept_key(self) -> bytes:
+        return f"{self.root} {self.inode} {self.size} {self.mtime} {self.ctime}".encode()
+
+    @property
+    def stand_in_id(self) -> bytes:
+        """The source id of a file that a lazy fork did not read. Its length gives it away."""
+        return blake3(self.kept_key).digest(STAND_IN_LENGTH)
+
+
+# Start and end in the file, then the scratch file that holds those bytes, and the offset there.
+Extent = tuple[int, int, str, int]
+
+
+class Written(Struct, array_like=True, gc=False, tag=2):
+    """Sorted extents over the first `limit` bytes of `lower`. The rest is zeros."""
+
+    lower: bytes | Stored | InRoot
+    limit: int
+    extents: list[Extent]
+
+
+# Plain bytes are the content itself: a symlink's target, or nothing.
+Content = bytes | Stored | InRoot | Written
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """Only an overlay changes entries in place, and only those that it decoded itself."""
+
+    mode: int
+    size: int
+    mtime: int
+    ctime: int
+    atime: int
+    uid: int
+    gid: int
+    inode: int
+    blocks: int
+    content: Content
+    # A source file's git blob id, or a digest of a directory's source files. Empty if ignored.
+    source_id: bytes = b""
+    nlink: int = 1
+    # Shared by the names of one hard-linked file. In a directory: whether any lies below.
+    link: int = 0
+    xattrs: dict[bytes, bytes] | None = None
+
+    @property
+    def is_dir(self) -> bool:
+        return S_ISDIR(self.mode)
+
+    @property
+    def is_file(self) -> bool:
+        return S_ISREG(self.mode)
+
+    @property
+    def is_symlink(self) -> bool:
+        return S_ISLNK(self.mode)
+
+    @property
+    def can_be_source(self) -> bool:
+        return S_IFMT(self.mode) in (S_IFREG, S_IFLNK)
+
+    @property
+    def merged_mode(self) -> int:
+        """The bits that diff and merge see; setuid and its kin never travel."""
+        return self.mode & ~0o7000
+
+    @property
+    def git_mode(self) -> int:
+        return S_IFLNK if self.is_symlink else 0o100755 if self.mode & 0o100 else 0o100644
+
+
+Tree = dict[bytes, Entry]
+
+
+class Generation(Struct, array_like=True, frozen=True):
+    tree: Entry
+    base: Entry

@@ -1,0 +1,91 @@
+"""Reading and making trees in the store."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from stat import S_IFDIR, S_ISDIR
+
+import msgspec
+from blake3 import blake3
+from msgspec.structs import replace
+
+from cowfs.paths import join
+from cowfs.store.store import Store
+from cowfs.tree.entry import Entry, Stored, Tree
+
+decode_tree = msgspec.msgpack.Decoder(Tree).decode
+_encode = msgspec.msgpack.encode
+
+
+def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
+    """The entry of `directory` holding exactly `tree`, and the object that it names."""
+    items = sorted(tree.items())
+    data = _encode(dict(items))
+    sources = [
+        (name, 0 if S_ISDIR(entry.mode) else entry.mode & ~0o7000, entry.source_id)
+        for name, entry in items
+        if entry.source_id
+    ]
+    sealed = replace(
+        directory,
+        content=Stored(blake3(data).digest()),
+        source_id=blake3(_encode(sources)).digest() if sources else b"",
+        nlink=2 + sum([S_ISDIR(entry.mode) for entry in tree.values()]),
+        link=int(any([entry.link for entry in tree.values()])),  # noqa: C419
+    )
+    return sealed, data
+
+
+class Trees:
+    """The trees that it returns are shared: copy one before changing it."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._load = lru_cache(512)(lambda digest: decode_tree(store.get(digest)))
+
+    def children(self, entry: Entry | None) -> Tree:
+        """Empty for anything but a directory."""
+        if entry is None or not S_ISDIR(entry.mode) or not isinstance(entry.content, Stored):
+            return {}
+        return self._load(entry.content.digest)
+
+    def put(self, directory: Entry, tree: Tree) -> Entry:
+        entry, data = seal(directory, tree)
+        self.store.put(data)
+        return entry
+
+    def find(self, top: Entry, path: bytes) -> Entry | None:
+        entry: Entry | None = top
+        for name in path.split(b"/") if path else ():
+            entry = self.children(entry).get(name)
+        return entry
+
+    def walk(self, entry: Entry, path: bytes = b"") -> Iterator[tuple[bytes, Entry]]:
+        """`entry` and everything below it, parents first."""
+        stack = [(path, entry)]
+        while stack:
+            path, entry = stack.pop()
+            yield path, entry
+            if S_ISDIR(entry.mode):
+                stack += [(join(path, name), child) for name, child in self.children(entry).items()]
+
+    def edit(self, top: Entry, edits: Mapping[bytes, Entry | None]) -> Entry:
+        """`top` with these paths set or removed. Missing directories are made."""
+        if not edits:
+            return top
+        tree = dict(self.children(top))
+        below: dict[bytes, dict[bytes, Entry | None]] = {}
+        for path, entry in edits.items():
+            name, _, rest = path.partition(b"/")
+            if rest:
+                below.setdefault(name, {})[rest] = entry
+            elif entry:
+                tree[name] = entry
+            else:
+                tree.pop(name, None)
+        for name, inner in below.items():
+            child = tree.get(name)
+            if child and child.is_dir:
+                tree[name] = self.edit(child, inner)
+            elif any(inner.values()):
+                tree[name] = self.edit(replace(top, mode=S_IFDIR | 0o755, content=b"", xattrs=None), inner)
+        return self.put(top, tree)
