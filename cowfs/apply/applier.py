@@ -1,0 +1,181 @@
+"""The one applier: verify the target, and once the decision is recorded, only roll forward."""
+
+import errno
+import os
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from stat import S_ISDIR
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cowfs.apply.directory import OPEN_DIRECTORY, Directory
+from cowfs.errors import Refused
+from cowfs.linux import RENAME_EXCHANGE, RENAME_NOREPLACE, make_durable, opened, rename
+from cowfs.merge.plan import Step
+from cowfs.paths import ancestors, join, show, split
+from cowfs.tree.entry import Entry, InRoot
+
+
+class Decision(Struct, array_like=True, frozen=True):
+    """All that is needed to finish a plan, at once or after a crash."""
+
+    operation: str
+    staging: bytes
+    steps: list[Step]
+    # By step. A swap leaves another inode under the staged name, which tells that it is done.
+    staged_inodes: list[int]
+
+
+class Moved(Exception):
+    """The target is no longer what the plan was made for."""
+
+    def __init__(self, paths: list[bytes]) -> None:
+        self.paths = paths
+
+
+def entries_to_stage(steps: Sequence[Step]) -> dict[bytes, Entry]:
+    """By staged name, with the present time so that builds notice them."""
+    now = time.time_ns()
+    staged = {}
+    for number, step in enumerate(steps):
+        if new := step.new:
+            owner = step.old or new
+            fresh = replace(new, mtime=now, ctime=now, atime=now, uid=owner.uid, gid=owner.gid)
+            fresh = replace(fresh, mode=new.merged_mode, nlink=1, link=0)
+            if new.is_dir:
+                fresh = replace(fresh, mode=fresh.mode | 0o700, content=b"", source_id=b"", nlink=2)
+            staged[b"%d" % number] = fresh
+    return staged
+
+
+def verify(target: bytes, staging: bytes, steps: list[Step], operation: str) -> Decision:
+    """Check everything that could stop the plan halfway. Raises Moved or Refused."""
+    with closing(Directory(target)) as top, opened(staging, OPEN_DIRECTORY, top.fd) as stage:
+        vacated = {step.path for step in steps if step.new is None}
+        made = {step.path for step in steps if step.new and step.new.is_dir}
+        moved = [step.path for step in steps if not _as_planned(top, step, vacated)]
+        for directory in sorted({split(step.path)[0] for step in steps} - made):
+            try:
+                _check_writable(top, directory)
+            except (FileNotFoundError, NotADirectoryError):
+                moved += [directory, *ancestors(directory)]
+        if moved:
+            raise Moved(moved)
+        inodes = [os.lstat(b"%d" % n, dir_fd=stage).st_ino if s.new else 0 for n, s in enumerate(steps)]
+    make_durable(target, [staging])
+    return Decision(operation, staging, steps, inodes)
+
+
+def _as_planned(top: Directory, step: Step, vacated: set[bytes]) -> bool:
+    found = top.lstat(step.path)
+    if step.old is None:
+        return found is None or step.path in vacated
+    if found is None:
+        # A lost file is absent from a mount, though its tree still has it.
+        return isinstance(step.old.content, InRoot) and not step.old.content.blob
+    if step.old.is_dir:
+        return S_ISDIR(found.st_mode)
+    return _unchanged(step.old, found) and found.st_ctime_ns == step.old.ctime
+
+
+def _unchanged(entry: Entry, found: os.stat_result) -> bool:
+    # Not ctime, which our own rename changes. A mount keeps only the low bits of an inode.
+    return (entry.mode, entry.size, entry.mtime) == (
+        found.st_mode,
+        found.st_size,
+        found.st_mtime_ns,
+    ) and not (entry.inode ^ found.st_ino) & 0xFFFFFFFF
+
+
+def _check_writable(top: Directory, directory: bytes) -> None:
+    fd = top.open(directory)
+    if not os.access(".", os.W_OK | os.X_OK, dir_fd=fd):
+        raise Refused(
+            f"the directory {show(join(top.path, directory))} is not writable",
+            "make it writable and try again",
+        )
+    if os.fstat(fd).st_dev != os.fstat(top.fd).st_dev:
+        raise Refused(
+            f"{show(join(top.path, directory))} is on another filesystem than the top of the checkout",
+            "take the changes over with `cowfs diff NAME | git apply`",
+        )
+
+
+def roll_forward(target: bytes, decision: Decision) -> list[bytes]:
+    """Finish the plan; safe to repeat. Returns where it put what someone else wrote meanwhile."""
+    set_aside = []
+    with closing(Directory(target)) as top, opened(decision.staging, OPEN_DIRECTORY, top.fd) as stage:
+        for number, (step, inode) in enumerate(zip(decision.steps, decision.staged_inodes, strict=True)):
+            name = b"%d" % number
+            if step.new:
+                _put(top, stage, name, step, inode)
+            elif step.old and step.old.is_dir:
+                _remove_directory(top, step.path)
+            else:
+                _delete(top, stage, name, step.path)
+            displaced = _lstat(stage, name)
+            if displaced and not (step.old and _unchanged(step.old, displaced)):
+                set_aside.append(_set_aside(top, stage, name, step.path, decision.operation))
+    make_durable(target, {split(step.path)[0] or b"." for step in decision.steps})
+    return set_aside
+
+
+def _lstat(directory: int, name: bytes) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=directory)
+    except FileNotFoundError:
+        return None
+
+
+def _put(top: Directory, stage: int, staged: bytes, step: Step, inode: int) -> None:
+    waiting = _lstat(stage, staged)
+    if waiting is None or waiting.st_ino != inode:
+        return
+    directory, name = split(step.path)
+    try:
+        parent = top.open(directory, create=True)
+    except NotADirectoryError:
+        return
+    while True:
+        found = _lstat(parent, name)
+        with suppress(FileExistsError, FileNotFoundError):
+            if found is None:
+                rename(stage, staged, parent, name, RENAME_NOREPLACE)
+            elif S_ISDIR(found.st_mode) and S_ISDIR(waiting.st_mode):
+                os.rmdir(staged, dir_fd=stage)
+            else:
+                # The target is named first so that a watcher hears of the arrival last.
+                rename(parent, name, stage, staged, RENAME_EXCHANGE)
+            return
+        top.forget()
+        parent = top.open(directory, create=True)
+
+
+def _delete(top: Directory, stage: int, staged: bytes, path: bytes) -> None:
+    directory, name = split(path)
+    found = top.lstat(path)
+    if found and not S_ISDIR(found.st_mode):
+        with suppress(FileExistsError, FileNotFoundError):
+            rename(top.open(directory), name, stage, staged, RENAME_NOREPLACE)
+
+
+def _remove_directory(top: Directory, path: bytes) -> None:
+    directory, name = split(path)
+    try:
+        os.rmdir(name, dir_fd=top.open(directory))
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.ENOENT, errno.ENOTDIR, errno.EBUSY):
+            raise
+
+
+def _set_aside(top: Directory, stage: int, staged: bytes, path: bytes, operation: str) -> bytes:
+    directory, name = split(path)
+    try:
+        top.open(directory)
+    except (FileNotFoundError, NotADirectoryError):
+        directory = b""
+    name = b"%s.cowfs-%s-%s" % (name[:200], operation.encode(), staged)
+    rename(stage, staged, top.open(directory), name, RENAME_NOREPLACE)
+    return join(directory, name)

@@ -1,0 +1,75 @@
+"""The reserved directory where new files wait, and where displaced ones land."""
+
+import errno
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+
+from cowfs.errors import Refused
+from cowfs.linux import RENAME_EXCHANGE, make_durable, opened, rename, write_sparse
+from cowfs.paths import STAGING, show
+from cowfs.tree.contents import Contents
+from cowfs.tree.entry import Entry
+
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+def staging_name(target_id: str) -> bytes:
+    # The id keeps two homes that share a root out of each other's way.
+    return STAGING + target_id.encode()
+
+
+def remove_staging(staging: bytes) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(staging)
+
+
+def create_staging(staging: bytes) -> None:
+    remove_staging(staging)
+    os.mkdir(staging, 0o700)
+    with opened(staging) as fd:
+        # So that `git add -A` at the wrong moment does not pick it up.
+        with opened(b".gitignore", _CREATE, fd) as file:
+            os.write(file, b"*\n")
+        os.mkdir(b"probe", dir_fd=fd)
+        try:
+            for _ in range(2):
+                rename(fd, b"probe", fd, b".gitignore", RENAME_EXCHANGE)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            raise Refused(
+                f"the filesystem of {show(os.path.dirname(staging))} cannot swap two files atomically",
+                "move the checkout to a local filesystem, or use `cowfs diff NAME | git apply`",
+            ) from error
+
+
+def stage_copies(contents: Contents, staging: bytes, entries: Mapping[bytes, Entry]) -> None:
+    """Write the entries out in full. A provider does the same by reference."""
+    with opened(staging) as directory:
+        for name, entry in entries.items():
+            if entry.is_symlink:
+                os.symlink(contents.whole(entry), name, dir_fd=directory)
+            elif entry.is_dir:
+                os.mkdir(name, dir_fd=directory)
+                os.chmod(name, entry.mode & 0o777, dir_fd=directory)
+            else:
+                with opened(name, _CREATE, directory) as fd:
+                    write_sparse(fd, contents.chunks(entry.content, entry.size))
+                    _set_xattrs(fd, entry)
+                    os.fchmod(fd, entry.mode & 0o777)
+            # Run as root, a publish must not take files away from their owner.
+            if os.geteuid() == 0:
+                with suppress(OSError):
+                    os.chown(name, entry.uid, entry.gid, dir_fd=directory, follow_symlinks=False)
+    make_durable(staging, [name for name, entry in entries.items() if entry.is_file])
+
+
+def _set_xattrs(fd: int, entry: Entry) -> None:
+    try:
+        for name, value in (entry.xattrs or {}).items():
+            os.setxattr(fd, name, value)
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise

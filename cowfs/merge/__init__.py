@@ -1,0 +1,1 @@
+"""Three-way merge: trees in, plan out."""
