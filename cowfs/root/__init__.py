@@ -1,0 +1,1 @@
+"""Reading a real directory: scanning, watching and keeping."""

@@ -1,0 +1,44 @@
+"""What decides which files are source files, for the top of a root or a repository inside it."""
+
+from cowfs.git.repository import Repository, stamp
+from cowfs.paths import join
+from cowfs.root.watcher import Marks
+
+
+class Checkout:
+    def __init__(self, root: bytes, prefix: bytes, repository: Repository | None) -> None:
+        self.prefix = prefix
+        self.work_tree = root + b"/" + prefix if prefix else root
+        self.repository = repository
+        self.excludes = b""
+        # Both from the top of the root.
+        self.tracked: set[bytes] = set()
+        self.holds_tracked: set[bytes] = set()
+        self._listing = b""
+        self._index: object = None
+        self.refresh(None)
+
+    def local(self, path: bytes) -> bytes:
+        return path[len(self.prefix) + 1 :] if self.prefix else path
+
+    def refresh(self, marks: Marks | None) -> None:
+        """Mark what changed in the repository, which the watcher does not see."""
+        if self.repository is None:
+            return
+        excludes = self.repository.excludes()
+        if marks and excludes != self.excludes:
+            marks.at(self.prefix).new_rules = True
+        self.excludes = excludes
+        index = stamp(self.repository.index)
+        if index == self._index:
+            return
+        listing = self.repository.run("ls-files", "-z")
+        if listing != self._listing:
+            names = listing.split(b"\0")[:-1]
+            tracked = {join(self.prefix, name) for name in names} if self.prefix else set(names)
+            if marks:
+                for path in tracked ^ self.tracked:
+                    marks.at(path)
+            self.tracked, self._listing = tracked, listing
+            self.holds_tracked = {path.rpartition(b"/")[0] for path in tracked}
+        self._index = index

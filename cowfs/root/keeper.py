@@ -1,0 +1,112 @@
+"""Keeping ignored files, so that a workspace still has them once the root changes them."""
+
+import shutil
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from cowfs.store.store import Table, Write
+from cowfs.tree.contents import Contents, Lost
+from cowfs.tree.entry import InRoot
+
+_MAX_BUDGET = 8 << 30
+_LOOSE_SIZE = 256 << 10
+_LOOSE_COUNT = 100
+_BATCH_FILES = 500
+_BATCH_BYTES = 32 << 20
+_DEPENDENCIES = frozenset(b"node_modules .venv venv site-packages vendor .yarn .tox deps Pods".split())
+
+
+def default_budget(home: str) -> int:
+    return min(shutil.disk_usage(home).free // 10, _MAX_BUDGET)
+
+
+class Offer(NamedTuple):
+    content: InRoot
+    # A source file that a lazy fork left in the root.
+    source: bool
+    # Not inside an ignored directory.
+    loose: bool
+
+
+class Keeper:
+    def __init__(self, root: str, contents: Contents) -> None:
+        self._contents = contents
+        self._total_key = f"{root} total".encode()
+        self._total = int(contents.store.record(Table.KEPT, self._total_key) or 0)
+        # Seen by a scan, by path. Only a fork makes them worth keeping.
+        self._offered: dict[bytes, Offer] = {}
+        self._sources: dict[bytes, InRoot] = {}
+        # The next to keep is last.
+        self._queue: list[InRoot] = []
+        self._over_budget: list[InRoot] = []
+        self._lock = threading.Lock()
+        self._batch_lock = threading.Lock()
+
+    def offer(self, offers: Iterable[Offer]) -> None:
+        for offer in offers:
+            self._offered[offer.content.path] = offer
+            if offer.source:
+                self._sources[offer.content.path] = offer.content
+
+    def keep_sources(self) -> bool:
+        """Keep what a lazy fork left. False if one had changed, so that the last scan is out of date."""
+        writes = [
+            self._keep(content) for content in self._sources.values() if self._contents.at_risk(content)
+        ]
+        if writes:
+            self._contents.store.commit(filter(None, writes))
+        self._sources = {}
+        return all(writes)
+
+    def begin(self) -> list[Write]:
+        """Keep the small loose files now, and queue the rest. The caller commits what this returns."""
+        offered, self._offered = self._offered, {}
+        small = [content for content, _, loose in offered.values() if loose and content.size <= _LOOSE_SIZE]
+        small.sort(key=lambda content: (b"/.env" not in b"/" + content.path, content.path.count(b"/")))
+        if offered:
+            with self._lock:
+                waiting = {content.path: content for content in self._queue}
+                waiting.update((path, offer.content) for path, offer in offered.items())
+                self._queue = sorted(waiting.values(), key=self._rank, reverse=True)
+        at_risk = [content for content in small if self._contents.at_risk(content)]
+        return [write for content in at_risk[:_LOOSE_COUNT] if (write := self._keep(content))]
+
+    def keep_some(self, budget: int | None) -> bool:
+        """Keep one batch; False once there is nothing left to do. None is no budget at all."""
+        with self._batch_lock:
+            if budget is None:
+                with self._lock:
+                    self._queue += self._over_budget
+                    self._over_budget = []
+            writes: list[Write] = []
+            size = looked_at = 0
+            while size < _BATCH_BYTES and looked_at < _BATCH_FILES and (content := self._next()):
+                looked_at += 1
+                if not self._contents.at_risk(content):
+                    continue
+                if budget is not None and self._total + size + content.size > budget:
+                    self._over_budget.append(content)
+                elif write := self._keep(content):
+                    writes.append(write)
+                    size += content.size
+            if writes:
+                self._total += size
+                self._contents.store.commit([*writes, (Table.KEPT, self._total_key, b"%d" % self._total)])
+            return looked_at > 0
+
+    def _next(self) -> InRoot | None:
+        with self._lock:
+            return self._queue.pop() if self._queue else None
+
+    def _keep(self, content: InRoot) -> Write | None:
+        with suppress(Lost, PermissionError):
+            digest = self._contents.store.put_chunks(self._contents.chunks(content, content.size))
+            return Table.KEPT, content.kept_key, digest
+        return None
+
+    def _rank(self, content: InRoot) -> tuple[bool, bool, bool]:
+        """Source files, then dependency trees, then build output; within each, small files first."""
+        dependency = not _DEPENDENCIES.isdisjoint(content.path.split(b"/"))
+        return content.path not in self._sources, not dependency, content.size > _LOOSE_SIZE

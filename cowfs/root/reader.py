@@ -1,0 +1,120 @@
+"""A root's present tree, at the cost of what changed since the last look."""
+
+import fnmatch
+import heapq
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+
+from cowfs.linux import directory_identity, shared_mappings
+from cowfs.paths import within
+from cowfs.root.keeper import Keeper, Offer
+from cowfs.root.scan import Scan, Surroundings
+from cowfs.root.watcher import Marks
+from cowfs.tree.entry import Entry, InRoot
+
+# inotify misses writes through a hard link made from outside, most likely to a file in use.
+_LATELY = 64
+
+
+class Reader:
+    """One scan at a time."""
+
+    def __init__(self, root: Surroundings, tree: Entry | None, unsettled: Iterable[bytes]) -> None:
+        self.root = root
+        self.tree = tree
+        self.keeper = Keeper(root.id, root.contents)
+        # Files whose stat data may not tell of their last change.
+        self.unsettled = set(unsettled)
+        self._identity: tuple[int, int] | None = None
+        self._exclude: Sequence[str] = ()
+        self._lately: dict[bytes, int] = {}
+        self._linked: dict[bytes, Entry] = {}
+
+    @property
+    def excludes(self) -> bytes:
+        """The ignore rules from outside the work tree, as of the last scan."""
+        checkout = self.root.checkouts.get(b"")
+        return checkout.excludes if checkout else b""
+
+    def scan(
+        self, exclude: Sequence[str] = (), suspects: Iterable[bytes] = (), *, lazy: bool = False
+    ) -> Entry:
+        """With `lazy`, source files outside any repository are left where they are, like ignored ones."""
+        identity = directory_identity(self.root.path)
+        if (identity, exclude) != (self._identity, self._exclude):
+            self.root.watcher.lose_track()
+        self._identity, self._exclude = identity, exclude
+        try:
+            return self._scan(self.root.watcher.take(), suspects, lazy)
+        except BaseException:
+            # The events that this scan took are gone.
+            self.root.watcher.lose_track()
+            raise
+
+    def _scan(self, marks: Marks, suspects: Iterable[bytes], lazy: bool) -> Entry:
+        if marks.whole:
+            self.root.checkouts.clear()
+        for prefix, checkout in list(self.root.checkouts.items()):
+            if checkout.repository and os.path.exists(checkout.repository.git_dir):
+                checkout.refresh(marks)
+            else:
+                del self.root.checkouts[prefix]
+                marks.at(prefix).whole = True
+        mapped = self._mapped()
+        for path in mapped | self.unsettled:
+            marks.at(path).written = True
+        at_risk = self.root.contents.at_risk
+        linked = [path for path, entry in self._linked.items() if entry.source_id or at_risk(entry.content)]
+        for path in (*suspects, *self._lately, *linked):
+            marks.at(path)
+
+        with ExitStack() as stack:
+            scan = Scan(self.root, _compile(self._exclude), mapped, lazy, stack)
+            tree = scan.run(self.tree, marks)
+            if not marks.whole and (others := self._other_names(scan, tree)):
+                tree = scan.run(tree, others)
+        self._remember(scan)
+        self.tree = tree
+        return tree
+
+    def _mapped(self) -> set[bytes]:
+        top = self.root.path.rstrip(b"/") + b"/"
+        return {m.path[len(top) :] for m in shared_mappings() if within(m.path, top)}
+
+    def _other_names(self, scan: Scan, tree: Entry) -> Marks | None:
+        """A write or a new link is reported under one name, but changes the file under all of them."""
+        linked = {path: entry for path, entry, _ in scan.seen if entry.link}
+        names = Counter(entry.inode for entry in linked.values())
+        inodes = {
+            entry.inode
+            for path, entry in linked.items()
+            if names[entry.inode] < entry.nlink
+            and self.tree
+            and entry != self.root.trees.find(self.tree, path)
+        }
+        if not inodes:
+            return None
+        marks = Marks()
+        for path, entry in self.root.trees.walk(tree):
+            if entry.inode in inodes and path not in linked:
+                marks.at(path)
+        return marks
+
+    def _remember(self, scan: Scan) -> None:
+        self.unsettled = scan.unsettled
+        self._linked = {path: entry for path, entry, _ in scan.seen if entry.link}
+        changed = [(entry.ctime, path) for path, entry, _ in scan.seen if entry.source_id]
+        self._lately = {path: ctime for ctime, path in heapq.nlargest(_LATELY, changed)}
+        self.keeper.offer(
+            Offer(entry.content, source=bool(entry.source_id), loose=not inside)
+            for _, entry, inside in scan.seen
+            if isinstance(entry.content, InRoot) and not entry.content.blob
+        )
+
+
+def _compile(exclude: Sequence[str]) -> re.Pattern[bytes] | None:
+    patterns = [fnmatch.translate(os.path.normpath(pattern).strip("/")) for pattern in exclude]
+    return re.compile(os.fsencode("|".join(patterns))) if patterns else None

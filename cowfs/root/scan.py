@@ -1,0 +1,288 @@
+"""One pass over the marked parts of a root, giving its tree."""
+
+import errno
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from stat import S_ISBLK, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cowfs.errors import Refused
+from cowfs.git.ignore import IgnoreRules
+from cowfs.git.index import Index
+from cowfs.git.repository import Repository, stamp
+from cowfs.paths import STAGING, is_git, show
+from cowfs.root import files
+from cowfs.root.checkout import Checkout
+from cowfs.root.watcher import Marks, Watcher
+from cowfs.tree.contents import Contents
+from cowfs.tree.entry import Entry, InRoot
+from cowfs.tree.trees import Trees
+
+# Reading git's index costs as much as storing this much; a file counts for at least _FILE_COST.
+_INDEX_COST = 16 << 20
+_FILE_COST = 64 << 10
+# An ignored file that changes with no new stat data is stored at once, up to this size.
+_MAX_EAGER = 64 << 20
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_NO_MARKS = Marks()
+
+
+class Surroundings(NamedTuple):
+    """What a scan works with; it outlives the scan."""
+
+    id: str
+    path: bytes
+    algorithm: str
+    trees: Trees
+    contents: Contents
+    watcher: Watcher
+    checkouts: dict[bytes, Checkout]
+
+
+class _Context(NamedTuple):
+    """What a directory hands down to those inside it."""
+
+    checkout: Checkout
+    whole: bool
+    new_rules: bool
+    ignored: bool
+
+
+class Scan:
+    def __init__(
+        self,
+        root: Surroundings,
+        exclude: re.Pattern[bytes] | None,
+        mapped: set[bytes],
+        lazy: bool,
+        stack: ExitStack,
+    ) -> None:
+        self._root = root
+        self._top = root.path.rstrip(b"/") + b"/"
+        self._exclude = exclude
+        self._mapped = mapped
+        self._lazy = lazy
+        self._stack = stack
+        self._rules: dict[Checkout, IgnoreRules] = {}
+        self._indexes: dict[Checkout, Index] = {}
+        self._claimed: set[bytes] = set()
+        self._refuted: set[bytes] = set()
+        self._stored_cost = 0
+        self._recent = files.file_clock() - 10**9
+        # Every file that was looked at, with whether its directory is ignored as a whole.
+        self.seen: list[tuple[bytes, Entry, bool]] = []
+        self.unsettled: set[bytes] = set()
+
+    def run(self, old: Entry | None, marks: Marks) -> Entry:
+        if old is None:
+            self._stored_cost = _INDEX_COST
+        tree = self._pass(old, marks)
+        while refuted := self._newly_refuted():
+            again = Marks()
+            for path in refuted:
+                again.at(path).written = True
+            tree = self._pass(tree, again)
+        return tree
+
+    def _newly_refuted(self) -> set[bytes]:
+        for checkout, index in self._indexes.items():
+            prefix = checkout.prefix + b"/" if checkout.prefix else b""
+            self._refuted.update(prefix + path for path in index.refuted())
+        refuted = self._refuted & self._claimed
+        self._claimed.clear()
+        return refuted
+
+    def _pass(self, old: Entry | None, marks: Marks) -> Entry:
+        plain = Checkout(self._root.path, b"", None)
+        try:
+            context = _Context(plain, False, False, False)
+            return self._directory(b"", os.lstat(self._root.path), old, marks, context)
+        except OSError as error:
+            raise self._unreadable(b"", error) from error
+
+    def _directory(
+        self, path: bytes, found: os.stat_result, old: Entry | None, marks: Marks, context: _Context
+    ) -> Entry:
+        absolute = self._top + path
+        prefix = path + b"/" if path else b""
+        before = self._root.trees.children(old)
+        same = old and (old.inode, old.mode, old.uid) == (found.st_ino, found.st_mode, found.st_uid)
+        whole = context.whole or marks.whole or not same
+        if whole:
+            self._root.watcher.watch(absolute, path, found)
+        names = self._list(absolute, context.ignored) if whole else list(marks.below)
+        new_rules = context.new_rules or marks.new_rules or b".gitignore" in names or b".git" in names
+        if whole or b".git" in names or (new_rules and b".git" in before):
+            self._find_repository(path, not context.ignored and (b".git" in names or b".git" in before))
+        checkout = self._root.checkouts.get(path, context.checkout)
+        if new_rules and not whole:
+            names = [*{*names, *(name for name in before if prefix + name not in checkout.tracked)}]
+
+        tree = {} if whole else dict(before)
+        present = []
+        for name in names:
+            tree.pop(name, None)
+            child = prefix + name
+            if name[0] == 46 and (name.startswith(STAGING) or (is_git(name) and not context.ignored)):
+                continue
+            if self._exclude and self._exclude.match(child):
+                continue
+            try:
+                present.append((name, child, os.lstat(self._top + child)))
+            except OSError as error:
+                self._failed(child, error, context.ignored)
+
+        ignored = self._ignored([child for _, child, _ in present], checkout, context.ignored)
+        for name, child, stat in present:
+            previous, mark = before.get(name), marks.below.get(name)
+            is_ignored = child in ignored
+            try:
+                if not S_ISDIR(stat.st_mode):
+                    written = mark is not None and mark.written
+                    if entry := self._file(child, stat, previous, checkout, is_ignored, written):
+                        tree[name] = entry
+                        self.seen.append((child, entry, context.ignored))
+                elif previous and is_ignored and not (whole or mark or previous.source_id):
+                    tree[name] = previous
+                else:
+                    inner = _Context(checkout, whole, new_rules, is_ignored)
+                    tree[name] = self._directory(child, stat, previous, mark or _NO_MARKS, inner)
+            except OSError as error:
+                self._failed(child, error, is_ignored)
+
+        if (
+            old
+            and old.is_dir
+            and tree == before
+            and (old.ctime, old.inode) == (found.st_ctime_ns, found.st_ino)
+        ):
+            return old
+        return self._root.trees.put(files.make_entry(absolute, found, b""), tree)
+
+    def _list(self, absolute: bytes, ignored: bool) -> list[bytes]:
+        try:
+            return os.listdir(absolute)
+        except PermissionError:
+            # Such as a database's data directory. It is no more readable in the root.
+            if ignored:
+                return []
+            raise
+
+    def _find_repository(self, path: bytes, possible: bool) -> None:
+        work_tree = self._top + path if path else self._root.path
+        repository = Repository.at(work_tree) if possible else None
+        if repository:
+            self._root.checkouts[path] = Checkout(self._root.path, path, repository)
+        else:
+            self._root.checkouts.pop(path, None)
+
+    def _ignored(self, paths: list[bytes], checkout: Checkout, all_ignored: bool) -> set[bytes]:
+        tracked, holds_tracked = checkout.tracked, checkout.holds_tracked
+        unknown = [path for path in paths if path not in tracked and path not in holds_tracked]
+        if all_ignored or not unknown:
+            return set(unknown)
+        if checkout not in self._rules:
+            self._rules[checkout] = IgnoreRules(checkout.work_tree, checkout.excludes, self._stack)
+        answers = self._rules[checkout].ignored([checkout.local(path) for path in unknown])
+        return {path for path, ignored in zip(unknown, answers, strict=True) if ignored}
+
+    def _file(
+        self,
+        path: bytes,
+        found: os.stat_result,
+        old: Entry | None,
+        checkout: Checkout,
+        ignored: bool,
+        written: bool,
+    ) -> Entry | None:
+        mode = found.st_mode
+        unchanged = old is not None and files.unchanged(old, found)
+        if old and unchanged and not written and (ignored or old.source_id):
+            return replace(old, source_id=b"") if ignored and old.source_id else old
+        absolute = self._top + path
+        if S_ISREG(mode):
+            if ignored:
+                return self._ignored_file(path, found, path in self._mapped or unchanged)
+            return self._source_file(path, found, checkout, path in self._mapped or (unchanged and written))
+        if S_ISLNK(mode):
+            target = os.readlink(absolute)
+            entry = replace(files.make_entry(absolute, found, target), size=len(target))
+            return entry if ignored else self._root.contents.as_source(entry, self._root.algorithm)
+        return None if S_ISCHR(mode) or S_ISBLK(mode) else files.make_entry(absolute, found, b"")
+
+    def _ignored_file(self, path: bytes, found: os.stat_result, stat_misleads: bool) -> Entry:
+        if stat_misleads and found.st_size <= _MAX_EAGER:
+            with suppress(files.KeepsChanging, PermissionError):
+                return replace(self._store(path), source_id=b"")
+        return self._in_root(path, found, b"")
+
+    def _source_file(
+        self, path: bytes, found: os.stat_result, checkout: Checkout, stat_misleads: bool
+    ) -> Entry:
+        if path in checkout.tracked and path not in self._refuted and not stat_misleads:
+            index = self._indexes.get(checkout) or self._index(checkout, found.st_size)
+            blob = index and index.clean_blob(checkout.local(path), found)
+            if index and not blob:
+                likely = index.likely_blob(checkout.local(path), found.st_size)
+                if likely and files.holds_blob(self._top + path, found, self._root.algorithm, likely):
+                    blob = likely
+            if blob:
+                self._claimed.add(path)
+                return self._in_root(path, found, blob)
+        if self._lazy and checkout.repository is None and found.st_size and not stat_misleads:
+            entry = self._in_root(path, found, b"")
+            assert isinstance(entry.content, InRoot)
+            return replace(entry, source_id=entry.content.stand_in_id)
+        try:
+            return self._store(path)
+        except files.KeepsChanging:
+            raise Refused(
+                f"{show(self._top + path)} is rewritten faster than it can be read",
+                "stop what is writing to it, or add it to .gitignore",
+            ) from None
+
+    def _index(self, checkout: Checkout, size: int) -> Index | None:
+        self._stored_cost += max(size, _FILE_COST)
+        repository = checkout.repository
+        if self._stored_cost < _INDEX_COST or not repository or repository.algorithm != self._root.algorithm:
+            return None
+        if stamp(repository.index) is None:
+            return None
+        executor = self._stack.enter_context(ThreadPoolExecutor(3))
+        self._indexes[checkout] = Index(repository, self._root.contents.pool(self._root.id), executor)
+        return self._indexes[checkout]
+
+    def _in_root(self, path: bytes, found: os.stat_result, blob: bytes) -> Entry:
+        if found.st_ctime_ns >= self._recent:
+            files.settle(found.st_ctime_ns)
+        size = found.st_size
+        content = InRoot(self._root.id, path, found.st_ino, size, found.st_mtime_ns, found.st_ctime_ns, blob)
+        return files.make_entry(self._top + path, found, content if size else b"", blob)
+
+    def _store(self, path: bytes) -> Entry:
+        root = self._root
+        entry, settled = files.store_file(
+            root.contents, root.algorithm, self._top + path, mapped=path in self._mapped
+        )
+        if not settled:
+            self.unsettled.add(path)
+        return entry
+
+    def _failed(self, path: bytes, error: OSError, ignored: bool) -> None:
+        """A file that went away is simply absent. Leaving out any other source file would delete it."""
+        if isinstance(error, FileNotFoundError) or error.errno in _GONE:
+            return
+        if not (ignored and isinstance(error, PermissionError)):
+            raise self._unreadable(path, error) from error
+
+    def _unreadable(self, path: bytes, error: OSError) -> Exception:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return Refused("the disk of COWFS_HOME is full", "free some space and try again")
+        return Refused(
+            f"cannot read {show(self._top + path)}: {error.strerror}",
+            "make it readable, ignore it in .gitignore, or list it under `exclude` in .cowfs.toml",
+        )

@@ -1,0 +1,117 @@
+"""What changed in a root since the last scan, from inotify."""
+
+import errno
+import os
+import threading
+from contextlib import suppress
+
+from inotify_simple import INotify, flags
+
+from cowfs.linux import mounts
+from cowfs.paths import join
+
+_APPEARED = int(flags.CREATE | flags.MOVED_TO)
+_WRITTEN = int(flags.MODIFY | flags.CLOSE_WRITE)
+_MASK = _APPEARED | _WRITTEN | flags.ATTRIB | flags.DELETE | flags.MOVED_FROM
+_OPTIONS = flags.ONLYDIR | flags.DONT_FOLLOW | flags.EXCL_UNLINK
+_LOST_TRACK = int(flags.Q_OVERFLOW | flags.UNMOUNT)
+_WATCH_GONE = int(flags.IGNORED)
+# Others can change these without this kernel hearing of it.
+_REMOTE = (
+    b"nfs",
+    b"cifs",
+    b"smb",
+    b"fuse",
+    b"9p",
+    b"virtiofs",
+    b"ceph",
+    b"afs",
+    b"lustre",
+    b"vboxsf",
+    b"drvfs",
+)
+_MAX_PATHS = 500_000
+
+
+class Marks:
+    """A tree of the paths that a scan must look at."""
+
+    __slots__ = ("below", "new_rules", "whole", "written")
+
+    def __init__(self, *, whole: bool = False) -> None:
+        self.below: dict[bytes, Marks] = {}
+        # Walk all of this directory.
+        self.whole = whole
+        # Read this file again even if its stat data is the same.
+        self.written = False
+        # The ignore rules changed from here down.
+        self.new_rules = False
+
+    def at(self, path: bytes) -> "Marks":
+        marks = self
+        for name in path.split(b"/") if path else ():
+            marks = marks.below.get(name) or marks.below.setdefault(name, Marks())
+        return marks
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._directories: dict[int, bytes] = {}
+        self._events: dict[bytes, int] = {}
+        self._lost_track = True
+        self._remote_devices: set[int] = set()
+        self.inotify: INotify | None = None
+        # Without an instance every scan is a walk: slower, and just as right.
+        with suppress(OSError):
+            self.inotify = INotify(nonblocking=True)
+
+    def close(self) -> None:
+        if self.inotify:
+            self.inotify.close()
+
+    def watch(self, absolute: bytes, path: bytes, found: os.stat_result) -> None:
+        """Call this before listing the directory, so that no change falls between the two."""
+        with self._lock:
+            if self.inotify is None or found.st_dev in self._remote_devices:
+                self._lost_track = True
+                return
+            try:
+                self._directories[self.inotify.add_watch(absolute, _MASK | _OPTIONS)] = path
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.ENOMEM):
+                    self._lost_track = True
+
+    def lose_track(self) -> None:
+        self._lost_track = True
+
+    def drain(self) -> None:
+        with self._lock:
+            # One read takes the whole queue as it stands.
+            for watch, mask, _, name in self.inotify.read(timeout=0) if self.inotify else ():
+                if mask & _LOST_TRACK or len(self._events) > _MAX_PATHS:
+                    self._lost_track = True
+                    self._events.clear()
+                elif mask & _WATCH_GONE:
+                    self._directories.pop(watch, None)
+                elif (directory := self._directories.get(watch)) is not None and name:
+                    path = join(directory, os.fsencode(name))
+                    self._events[path] = self._events.get(path, 0) | mask
+
+    def take(self) -> Marks:
+        """Every change made before this call.
+
+        The kernel queues an event before the call that caused it returns, so draining is the fence.
+        """
+        self.drain()
+        with self._lock:
+            events, self._events = self._events, {}
+            marks = Marks(whole=self._lost_track)
+            self._lost_track = False
+        if marks.whole:
+            self._remote_devices = {mount.device for mount in mounts() if mount.kind.startswith(_REMOTE)}
+        for path, mask in events.items():
+            mark = marks.at(path)
+            mark.whole = bool(mask & _APPEARED)
+            mark.written = bool(mask & _WRITTEN)
+        return marks
