@@ -1,0 +1,44 @@
+"""The spare: a started Python that forks a provider for each listening socket that mountd sends it."""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+
+import trio
+
+from cowfs.fuse.provider import provide
+from cowfs.home import Home
+from cowfs.process import configure_service
+
+
+def main() -> None:
+    home = Home(sys.argv[1])
+    configure_service()
+    mountd = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # Collections would write to every object, and so end the sharing of their pages.
+    gc.freeze()
+    while fds := socket.recv_fds(mountd, 1, 1)[1]:
+        os.set_inheritable(fds[0], False)
+        with socket.socket(fileno=fds[0]) as listener:
+            if os.fork() == 0:
+                mountd.close()
+                _become_provider(home, listener)
+
+
+def _become_provider(home: Home, listener: socket.socket) -> None:
+    try:
+        os.setsid()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        trio.run(provide, home, listener)
+    except BaseException:
+        logging.exception("the provider failed")
+    finally:
+        os._exit(1)
+
+
+main()

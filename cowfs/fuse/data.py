@@ -1,0 +1,41 @@
+"""Handlers for the bytes of files."""
+
+from functools import partial
+from stat import S_ISGID, S_ISUID
+from time import time_ns
+
+from cowfs.fuse.handler import Handlers, handler
+from cowfs.tree.contents import Lost, NeedsGit
+from cowfs.tree.entry import InRoot
+
+
+class DataHandlers(Handlers):
+    """The relay has put the inode in `fh`."""
+
+    @handler
+    async def read(self, fh: int, off: int, size: int) -> bytes:
+        node = self.nodes[fh]
+        while True:
+            try:
+                return self.overlay.read(node, off, size)
+            except NeedsGit as needs:
+                await self.relay.wait(partial(self.overlay.contents.extract, needs.content))
+            except Lost:
+                self.overlay.present(node)
+                raise
+
+    @handler
+    async def write(self, fh: int, off: int, buf: bytes) -> int:
+        node = self.nodes[fh]
+        if node.entry.mode & (S_ISUID | S_ISGID) and self.relay.write_drops_privileges():
+            self.overlay.drop_privileges(node, time_ns())
+        if type(node.entry.content) is InRoot:
+            await self.keep(node)
+        self.overlay.write(node, off, buf, time_ns())
+        return len(buf)
+
+    @handler
+    async def fsync(self, fh: int, datasync: bool) -> None:
+        await self.relay.wait(self.overlay.scratch.sync)
+
+    fsyncdir = fsync

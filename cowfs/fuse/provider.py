@@ -1,0 +1,124 @@
+"""One provider: it serves one mount, and answers mountd on a socket of its own."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from typing import NoReturn
+
+import trio
+
+from cowfs.fuse import mounting
+from cowfs.fuse.data import DataHandlers
+from cowfs.fuse.metadata import MetadataHandlers
+from cowfs.fuse.names import NameHandlers
+from cowfs.fuse.relay import Relay
+from cowfs.home import Home
+from cowfs.overlay.freeze import Freezer
+from cowfs.overlay.nodes import Node
+from cowfs.overlay.overlay import Overlay
+from cowfs.protocol import provider as calls
+from cowfs.protocol import streams
+from cowfs.store.store import Store
+from cowfs.tree.contents import Contents
+
+log = logging.getLogger(__name__)
+
+# mountd may die between starting a provider and telling it what to serve.
+_ORDERS_TIMEOUT = 30
+_RETIRE_DELAY = 1.0
+
+
+class _Operations(NameHandlers, DataHandlers, MetadataHandlers):
+    pass
+
+
+class _Mount:
+    def __init__(self, home: Home, order: calls.Serve) -> None:
+        contents = Contents(home, Store(home.store))
+        self.overlay = Overlay(home, contents, order.workspace, order.tree, order.segment)
+        self.freezer = Freezer(self.overlay)
+        self.relay = Relay(mounting.mount(order.mount, allow_other=order.allow_other))
+        self._retired = trio.Event()
+        self.overlay.on_lost = self._forget_names
+        self.overlay.on_retired = lambda: self._retired.set()
+
+    async def serve(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._delete_retired)
+            await self.relay.serve(_Operations(self.overlay, self.relay))
+            self.exit()
+
+    def exit(self) -> NoReturn:
+        try:
+            self.overlay.scratch.sync()
+        finally:
+            os._exit(0)
+
+    async def call(self, call: calls.Call) -> object:
+        match call:
+            case calls.Serve():
+                return os.getpid()
+            case calls.Freeze():
+                frozen = self.freezer.freeze()
+                await trio.to_thread.run_sync(self.overlay.scratch.sync)
+                return frozen
+            case calls.Adopt():
+                self.freezer.adopt(call.tree, call.scratch_files)
+            case calls.Stage():
+                directory, now = self.overlay.nodes.find(call.directory), time.time_ns()
+                for name, entry in call.entries.items():
+                    entry.inode = self.overlay.nodes.new_inode()
+                    self.overlay.create(directory, name, entry, now)
+            case calls.CountRequests():
+                return self.relay.requests
+            case calls.Stop():
+                self.exit()
+        return None
+
+    async def _delete_retired(self) -> None:
+        while True:
+            await self._retired.wait()
+            await trio.sleep(_RETIRE_DELAY)
+            self._retired = trio.Event()
+            try:
+                await trio.to_thread.run_sync(self.overlay.scratch.sync)
+            except OSError:
+                log.exception("cannot sync the scratch space")
+
+    def _forget_names(self, node: Node) -> None:
+        for directory, name in node.places if node.lookups else ():
+            threading.Thread(
+                target=self.relay.invalidate_entry, args=(directory.id, name), daemon=True
+            ).start()
+
+
+async def provide(home: Home, listener: socket.socket) -> None:
+    mount: _Mount | None = None
+
+    async def handle(call: calls.Call) -> object:
+        nonlocal mount
+        if mount is None:
+            if not isinstance(call, calls.Serve):
+                os._exit(0)
+            mount = _Mount(home, call)
+            nursery.cancel_scope.deadline = float("inf")
+            nursery.start_soon(mount.serve)
+        return await mount.call(call)
+
+    async def connection(stream: trio.SocketStream) -> None:
+        await streams.answer(stream, calls.Call, handle)
+        if mount is None:
+            nursery.cancel_scope.cancel()
+        # mountd learns of our death from a connection that it keeps open.
+        try:
+            await streams.receive(stream)
+        except streams.Closed:
+            return
+
+    async with trio.open_nursery() as nursery:
+        nursery.cancel_scope.relative_deadline = _ORDERS_TIMEOUT
+        await trio.serve_listeners(
+            connection, [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
+        )

@@ -1,0 +1,1 @@
+"""The live, writable state of one workspace. It knows nothing of FUSE."""

@@ -1,0 +1,150 @@
+"""Turning a frozen tree into a generation's: which changed files are source files, and their hashes."""
+
+import os
+import tempfile
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cowfs.git.ignore import IgnoreRules
+from cowfs.overlay.freeze import Frozen
+from cowfs.paths import STAGING, is_git, join
+from cowfs.tree.contents import Lost
+from cowfs.tree.diff import Differ
+from cowfs.tree.entry import Entry, Stored, Tree, Written
+from cowfs.tree.trees import decode_tree
+
+# git cannot be asked about a longer path; it is taken for source, which loses nothing.
+_MAX_PATH = 3000
+_MAX_RULES = 16 << 20
+
+
+class Classified(NamedTuple):
+    tree: Entry
+    scratch_files: set[str]
+
+
+class _Level(NamedTuple):
+    """A directory on the way down, and those above it."""
+
+    path: bytes
+    tree: Tree
+    above: "_Level | None"
+
+
+def classify(
+    differ: Differ, frozen: Frozen, *, previous: Entry, base: Entry, excludes: bytes, new_rules: bool
+) -> Classified:
+    with ExitStack() as stack:
+        classifier = _Classifier(differ, frozen.objects, excludes, stack)
+        tree = classifier.directory(
+            b"", frozen.tree, previous, base, None, ignored=False, new_rules=new_rules
+        )
+        return Classified(tree, classifier.scratch_files)
+
+
+class _Classifier:
+    def __init__(
+        self, differ: Differ, objects: dict[bytes, bytes], excludes: bytes, stack: ExitStack
+    ) -> None:
+        self._differ = differ
+        self._trees = differ.trees
+        self._objects = objects
+        self._excludes = excludes
+        self._stack = stack
+        self._skeleton = b""
+        self._laid_out: set[bytes] = set()
+        self._rules: dict[bytes, IgnoreRules] = {}
+        self.scratch_files: set[str] = set()
+
+    def directory(
+        self,
+        path: bytes,
+        entry: Entry,
+        previous: Entry | None,
+        base: Entry | None,
+        above: _Level | None,
+        *,
+        ignored: bool,
+        new_rules: bool,
+    ) -> Entry:
+        settled = previous and previous.is_dir and previous.content == entry.content
+        if previous and settled and (not new_rules or (ignored and not previous.source_id)):
+            return replace(entry, source_id=previous.source_id)
+        data = self._objects.get(entry.content.digest) if isinstance(entry.content, Stored) else None
+        tree = dict(self._trees.children(entry)) if data is None else decode_tree(data)
+        before, in_base = self._trees.children(previous), self._trees.children(base)
+        new_rules = new_rules or _rules_of(tree) != _rules_of(before)
+        level = _Level(path, tree, above)
+
+        names = [name for name, child in tree.items() if new_rules or child != before.get(name)]
+        never = {name for name in names if is_git(name) or name.startswith(STAGING)}
+        # As in git, what was a source file stays one whatever the rules say.
+        unknown = [
+            name
+            for name in names
+            if name not in never
+            and not ((old := in_base.get(name)) and old.source_id and old.is_dir == tree[name].is_dir)
+        ]
+        excluded = never | (set(unknown) if ignored else self._ignored(level, unknown))
+        for name in names:
+            child = tree[name]
+            if child.is_dir:
+                tree[name] = self.directory(
+                    join(path, name),
+                    child,
+                    before.get(name),
+                    in_base.get(name),
+                    level,
+                    ignored=name in excluded,
+                    new_rules=new_rules,
+                )
+            else:
+                tree[name] = self._file(child, name in excluded)
+        return self._trees.put(entry, tree)
+
+    def _file(self, entry: Entry, ignored: bool) -> Entry:
+        if entry.can_be_source and not ignored:
+            with suppress(Lost):
+                entry = self._differ.contents.as_source(entry, self._differ.algorithm)
+        elif entry.source_id:
+            entry = replace(entry, source_id=b"")
+        if isinstance(entry.content, Written):
+            self.scratch_files.update(file for _, _, file, _ in entry.content.extents)
+        return entry
+
+    def _ignored(self, level: _Level, names: list[bytes]) -> set[bytes]:
+        """Ask git in a skeleton of the frozen tree: the mount may have changed, or be gone."""
+        if not names or len(level.path) > _MAX_PATH:
+            return set()
+        if not self._skeleton:
+            self._skeleton = os.fsencode(self._stack.enter_context(tempfile.TemporaryDirectory())) + b"/"
+        self._lay_out(level)
+        for name in names:
+            if level.tree[name].is_dir:
+                os.makedirs(self._skeleton + join(level.path, name), exist_ok=True)
+        # Rules start afresh in a nested repository.
+        top = level
+        while top.above and b".git" not in top.tree:
+            top = top.above
+        if top.path not in self._rules:
+            self._rules[top.path] = IgnoreRules(self._skeleton + top.path, self._excludes, self._stack)
+        directory = level.path[len(top.path) :].lstrip(b"/")
+        answers = self._rules[top.path].ignored([join(directory, name) for name in names])
+        return {name for name, ignored in zip(names, answers, strict=True) if ignored}
+
+    def _lay_out(self, level: _Level | None) -> None:
+        while level and level.path not in self._laid_out:
+            self._laid_out.add(level.path)
+            os.makedirs(self._skeleton + level.path, exist_ok=True)
+            rules = level.tree.get(b".gitignore")
+            if rules and rules.is_file and rules.size <= _MAX_RULES:
+                with suppress(Lost), open(self._skeleton + join(level.path, b".gitignore"), "wb") as file:
+                    file.write(self._differ.contents.whole(rules))
+            level = level.above
+
+
+def _rules_of(tree: Tree) -> object:
+    rules = tree.get(b".gitignore")
+    return rules and (rules.content, rules.size), b".git" in tree

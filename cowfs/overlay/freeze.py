@@ -1,0 +1,96 @@
+"""Handing an overlay's state over as trees, and going on from the generation made of them."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cowfs.overlay.nodes import Node
+from cowfs.overlay.overlay import Overlay
+from cowfs.store.store import Table
+from cowfs.tree.entry import Entry, Stored, Written
+from cowfs.tree.trees import decode_tree, seal
+
+
+class Frozen(Struct):
+    tree: Entry
+    # The trees that the store does not have, by digest. Nothing in them is hashed or classified yet.
+    objects: dict[bytes, bytes]
+    # The first journal segment that this state does not include.
+    segment: int
+
+
+class Freezer:
+    def __init__(self, overlay: Overlay) -> None:
+        self._overlay = overlay
+        # These last until an adoption, since a capture may fail after its freeze.
+        self._objects: dict[bytes, bytes] = {}
+        self._files: set[str] = set()
+        self._written: set[Node] = set()
+        self._directories: set[Node] = set()
+
+    def freeze(self) -> Frozen:
+        """The bytes that the result names never change again. Sync the scratch space before storing it."""
+        nodes, scratch = self._overlay.nodes, self._overlay.scratch
+        if nodes.dirty_links:
+            nodes.load_links()
+            for node in nodes.dirty_links:
+                nodes.mark_above(node)
+            self._written |= nodes.dirty_links
+            nodes.dirty_links.clear()
+        self._overlay.journal.rotate()
+        self._files |= scratch.fresh
+        scratch.fresh.clear()
+        self._freeze(nodes.top)
+        return Frozen(replace(nodes.top.entry), self._objects, self._overlay.journal.segment)
+
+    def _freeze(self, node: Node) -> None:
+        if not node.dirty:
+            return
+        node.dirty = False
+        if node.children is not None:
+            for child in node.children.values():
+                if child.dirty:
+                    self._freeze(child)
+            node.entry, data = seal(node.entry, {name: child.entry for name, child in node.children.items()})
+            assert isinstance(node.entry.content, Stored)
+            self._objects[node.entry.content.digest] = data
+            self._directories.add(node)
+        else:
+            node.scratch, node.inline = None, 0
+            if isinstance(node.entry.content, Written):
+                self._written.add(node)
+
+    def adopt(self, tree: Entry, referenced: Iterable[str]) -> None:
+        """`tree` is the last freeze as it was stored; it needs the `referenced` scratch files."""
+        nodes = self._overlay.nodes
+        self._adopt(nodes.top, tree)
+        # A directory that moved meanwhile still names its frozen tree, which was never stored.
+        for node in self._directories:
+            content = node.entry.content
+            if isinstance(content, Stored) and not self._overlay.contents.store.record(
+                Table.OBJECTS, content.digest
+            ):
+                node.dirty = True
+                nodes.mark_above(node)
+        # A file that moved or changed meanwhile still reads from where it was written.
+        in_use = set(referenced)
+        for node in self._written | nodes.orphans:
+            if isinstance(node.entry.content, Written) and nodes.by_id.get(node.id) is node:
+                in_use.update(file for _, _, file, _ in node.entry.content.extents)
+            if node.scratch:
+                in_use.add(node.scratch)
+        self._overlay.scratch.delete(self._files - in_use)
+        self._objects, self._files, self._written, self._directories = {}, set(), set(), set()
+
+    def _adopt(self, node: Node, stored: Entry) -> None:
+        live = node.entry
+        if live == stored or (live.inode, live.is_dir) != (stored.inode, stored.is_dir):
+            return
+        if node.children is not None and live.content != stored.content:
+            assert isinstance(stored.content, Stored)
+            for name, entry in decode_tree(self._overlay.contents.store.get(stored.content.digest)).items():
+                if child := node.children.get(name):
+                    self._adopt(child, entry)
+        if not node.dirty and live.ctime == stored.ctime:
+            live.content, live.source_id = stored.content, stored.source_id

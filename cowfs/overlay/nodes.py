@@ -1,0 +1,170 @@
+"""The live files and directories of a workspace, loaded from its tree as they are asked for."""
+
+import time
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import count
+
+from cowfs.store.store import Store
+from cowfs.tree.entry import Entry, InRoot, Stored
+from cowfs.tree.trees import decode_tree
+
+TOP_ID = 1
+
+
+class Node:
+    __slots__ = (
+        "children",
+        "dirty",
+        "entry",
+        "id",
+        "inline",
+        "listing",
+        "lookups",
+        "lost",
+        "places",
+        "scratch",
+    )
+
+    def __init__(self, id: int, entry: Entry) -> None:
+        self.id = id
+        self.entry = entry
+        # Each directory and name that it has. Hard links in directories not yet loaded are missing.
+        self.places: list[tuple[Node, bytes]] = []
+        self.children: dict[bytes, Node] | None = None
+        self.listing: Listing | None = None
+        # Changed since the last freeze, or above something that did.
+        self.dirty = False
+        self.lost = False
+        # How many references the kernel holds.
+        self.lookups = 0
+        # The scratch file that it may overwrite in place, and how much it has put in the journal.
+        self.scratch: str | None = None
+        self.inline = 0
+
+
+class Listing:
+    """Positions in a directory that stay valid while it changes, since a reader has no handle."""
+
+    def __init__(self, names: list[bytes], first: int) -> None:
+        self._names = names
+        self._positions = list(range(first, first + len(names)))
+        self._known = set(names)
+        self._next = count(first + len(names))
+
+    def add(self, name: bytes, children: dict[bytes, Node]) -> None:
+        if name in self._known:
+            return
+        if len(self._names) > 2 * len(children) + 64:
+            live = [index for index, old in enumerate(self._names) if old in children]
+            self._names = [self._names[index] for index in live]
+            self._positions = [self._positions[index] for index in live]
+            self._known = set(self._names)
+        self._names.append(name)
+        self._positions.append(next(self._next))
+        self._known.add(name)
+
+    def after(self, position: int) -> Iterator[tuple[int, bytes]]:
+        """Names that were removed are among them."""
+        for index in range(bisect_right(self._positions, position), len(self._names)):
+            yield self._positions[index], self._names[index]
+
+
+class Nodes:
+    def __init__(self, store: Store, tree: Entry) -> None:
+        self._store = store
+        self.top = Node(TOP_ID, tree)
+        self.by_id = {TOP_ID: self.top}
+        self.by_link: dict[int, Node] = {}
+        # Without a name, but perhaps still open.
+        self.orphans: set[Node] = set()
+        self.dirty_links: set[Node] = set()
+        self._links_loaded = False
+        # From the clock, so that numbers differ from those of earlier runs and of the parent.
+        self._inodes = count(time.time_ns() // 100)
+
+    def new_inode(self) -> int:
+        return next(self._inodes)
+
+    def add(self, entry: Entry) -> Node:
+        # The root's own inode number where it is free, and always its low 32 bits, which git compares.
+        id = entry.inode or 1 << 32
+        while id in self.by_id:
+            id = (id + (1 << 32)) % (1 << 64)
+        node = self.by_id[id] = Node(id, entry)
+        return node
+
+    def children(self, directory: Node) -> dict[bytes, Node]:
+        if directory.children is not None:
+            return directory.children
+        content = directory.entry.content
+        tree = decode_tree(self._store.get(content.digest)) if isinstance(content, Stored) else {}
+        directory.children = children = {}
+        for name, entry in tree.items():
+            node = self._linked(entry) if entry.link and not entry.is_dir else self.add(entry)
+            node.places.append((directory, name))
+            children[name] = node
+        return children
+
+    def _linked(self, entry: Entry) -> Node:
+        node = self.by_link.get(entry.link)
+        if node is None:
+            node = self.by_link[entry.link] = self.add(entry)
+        elif entry.source_id and isinstance(node.entry.content, InRoot) and not node.entry.content.blob:
+            # The name seen first was an ignored one, and a source file must never be lost.
+            node.entry.content = entry.content
+            node.lost = False
+        return node
+
+    def load_links(self) -> None:
+        """Load every directory that holds a hard link, so that each file knows all its names."""
+        stack = [] if self._links_loaded else [self.top]
+        while stack:
+            for child in self.children(stack.pop()).values():
+                if child.entry.is_dir and (child.entry.link or child.children is not None):
+                    stack.append(child)
+        self._links_loaded = True
+
+    def path(self, node: Node) -> bytes | None:
+        """None for a file that has no name left."""
+        if not node.places and node.entry.link and node.entry.nlink:
+            self.load_links()
+        names = []
+        while node.places:
+            node, name = node.places[0]
+            names.append(name)
+        return b"/".join(reversed(names)) if node is self.top else None
+
+    def find(self, path: bytes) -> Node:
+        node = self.top
+        for name in path.split(b"/") if path else ():
+            node = self.children(node)[name]
+        return node
+
+    def attach(self, directory: Node, name: bytes, node: Node) -> None:
+        children = self.children(directory)
+        if directory.listing:
+            directory.listing.add(name, children)
+        children[name] = node
+        node.places.append((directory, name))
+        directory.entry.nlink += node.entry.is_dir
+
+    def detach(self, directory: Node, name: bytes) -> Node:
+        node = self.children(directory).pop(name)
+        node.places.remove((directory, name))
+        directory.entry.nlink -= node.entry.is_dir
+        return node
+
+    def changed(self, node: Node, now: int) -> None:
+        node.entry.ctime = now
+        if node.entry.link and not node.entry.is_dir:
+            self.dirty_links.add(node)
+        node.dirty = True
+        self.mark_above(node)
+
+    def mark_above(self, node: Node) -> None:
+        for directory, _ in node.places:
+            while not directory.dirty:
+                directory.dirty = True
+                if directory.places:
+                    directory = directory.places[0][0]

@@ -1,0 +1,280 @@
+"""Every change that a workspace can undergo. Each is journalled first, and replayed by the same code."""
+
+import errno
+import os
+from collections.abc import Callable, Iterator
+from stat import S_ISGID, S_ISUID, S_IXGRP
+
+from cowfs.home import Home
+from cowfs.overlay import extents, journal
+from cowfs.overlay.journal import Journal, Record
+from cowfs.overlay.nodes import Listing, Node, Nodes
+from cowfs.overlay.scratch import Scratch
+from cowfs.paths import STAGING
+from cowfs.tree.contents import Contents
+from cowfs.tree.entry import Entry, InRoot, Written
+
+NAME_MAX = 255
+# A file's first writes go into the journal, which spares small files a scratch file each.
+_INLINE_LIMIT = 64 << 10
+_INLINE_MINIMUM = 1 << 10
+# Positions 1 and 2 of a listing are "." and "..".
+_FIRST_POSITION = 3
+
+
+class Rejected(OSError):
+    """An answer for the caller, as opposed to a failure of ours."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__(code, os.strerror(code))
+
+
+class Overlay:
+    """The caller has made the checks that the kernel makes: types, permissions, existing names."""
+
+    def __init__(self, home: Home, contents: Contents, workspace: str, tree: Entry, segment: int) -> None:
+        self.contents = contents
+        self.nodes = Nodes(contents.store, tree)
+        self.scratch = Scratch(home, workspace)
+        self.journal = Journal(self.scratch, segment)
+        self.on_lost: Callable[[Node], None] = lambda node: None
+        self.on_retired: Callable[[], None] = lambda: None
+        self._replaying = True
+        for record, data_at in self.journal.replay():
+            self._replay(record, data_at)
+        self._replaying = False
+
+    def _replay(self, record: Record, data_at: int) -> None:
+        find, now = self.nodes.find, record.time
+        node = find(record.path)
+        match record:
+            case journal.Create():
+                self.create(node, record.name, record.entry, now)
+            case journal.Remove():
+                self.remove(node, record.name, now)
+            case journal.Rename():
+                self.rename(node, record.name, find(record.new_parent), record.new_name, record.exchange, now)
+            case journal.Link():
+                node.entry.link = record.link
+                self.link(node, find(record.new_parent), record.new_name, now)
+            case journal.Write():
+                file, at = (record.file, record.offset) if record.file else (self.journal.name, data_at)
+                self._own(node, record.file)
+                self._wrote(node, record.offset, record.size, file, at, now)
+            case journal.Truncate():
+                self.truncate(node, record.size, now)
+            case journal.SetAttributes():
+                self.set_attributes(
+                    node, record.mode, record.uid, record.gid, record.atime, record.mtime, now
+                )
+            case journal.SetXattr():
+                self.set_xattr(node, record.name, record.value, now)
+            case journal.Keep():
+                self.keep(node, record.file)
+
+    def _log(self, node: Node, kind: Callable[..., Record], now: int, *fields: object) -> None:
+        # What happens to a file without a name need not survive.
+        if not self._replaying and (path := self.nodes.path(node)) is not None:
+            self.journal.append(kind(path, now, *fields))
+
+    # Names
+
+    def present(self, node: Node) -> bool:
+        content = node.entry.content
+        if type(content) is InRoot and not content.blob and not node.lost and self.contents.is_lost(content):
+            node.lost = True
+            self.on_lost(node)
+        return not node.lost
+
+    def lookup(self, directory: Node, name: bytes) -> Node | None:
+        node = self.nodes.children(directory).get(name)
+        if node is None and len(name) > NAME_MAX:
+            raise Rejected(errno.ENAMETOOLONG)
+        return node if node and self.present(node) else None
+
+    def list(self, directory: Node, position: int) -> Iterator[tuple[int, bytes, Node]]:
+        children = self.nodes.children(directory)
+        if directory.listing is None:
+            directory.listing = Listing(list(children), _FIRST_POSITION)
+        hides = directory is self.nodes.top
+        for at, name in directory.listing.after(position):
+            node = children.get(name)
+            if node and self.present(node) and not (hides and name.startswith(STAGING)):
+                yield at, name, node
+
+    def create(self, directory: Node, name: bytes, entry: Entry, now: int) -> Node:
+        children = self.nodes.children(directory)
+        self._log(directory, journal.Create, now, name, entry)
+        if name in children:
+            self._unlink(directory, name, now)
+        node = self.nodes.add(entry)
+        self._attach(directory, name, node, now)
+        return node
+
+    def link(self, node: Node, directory: Node, name: bytes, now: int) -> None:
+        children = self.nodes.children(directory)
+        link = node.entry.link or self.nodes.new_inode()
+        if self.nodes.path(node) is None:
+            raise Rejected(errno.ENOENT)
+        self._log(node, journal.Link, now, self.nodes.path(directory), name, link)
+        if name in children:
+            self._unlink(directory, name, now)
+        node.entry.link = link
+        node.entry.nlink += 1
+        self.nodes.by_link[link] = node
+        self._attach(directory, name, node, now)
+
+    def remove(self, directory: Node, name: bytes, now: int) -> None:
+        self._check_removable(self._child(directory, name))
+        self._log(directory, journal.Remove, now, name)
+        self._unlink(directory, name, now)
+
+    def rename(
+        self, directory: Node, name: bytes, new_directory: Node, new_name: bytes, exchange: bool, now: int
+    ) -> None:
+        node = self._child(directory, name)
+        other = self.nodes.children(new_directory).get(new_name)
+        if other is node:
+            return
+        if other and not exchange:
+            self._check_removable(other)
+        self._log(directory, journal.Rename, now, name, self.nodes.path(new_directory), new_name, exchange)
+        self.nodes.detach(directory, name)
+        self._touch(directory, now)
+        if other and exchange:
+            self._attach(directory, name, self.nodes.detach(new_directory, new_name), now)
+        elif other:
+            self._unlink(new_directory, new_name, now)
+        self._attach(new_directory, new_name, node, now)
+
+    def forget(self, node: Node, lookups: int) -> None:
+        node.lookups -= lookups
+        if node.lookups <= 0 and node in self.nodes.orphans:
+            self.nodes.orphans.remove(node)
+            del self.nodes.by_id[node.id]
+            self._retire(node)
+
+    def _child(self, directory: Node, name: bytes) -> Node:
+        node = self.nodes.children(directory).get(name)
+        if node is None:
+            raise Rejected(errno.ENOENT)
+        return node
+
+    def _check_removable(self, node: Node) -> None:
+        # A replay cannot tell which files were lost at the time.
+        if (
+            node.entry.is_dir
+            and not self._replaying
+            and any(map(self.present, self.nodes.children(node).values()))
+        ):
+            raise Rejected(errno.ENOTEMPTY)
+
+    def _attach(self, directory: Node, name: bytes, node: Node, now: int) -> None:
+        self.nodes.attach(directory, name, node)
+        self._touch(directory, now)
+        self.nodes.changed(node, now)
+
+    def _unlink(self, directory: Node, name: bytes, now: int) -> None:
+        node = self.nodes.detach(directory, name)
+        self._touch(directory, now)
+        node.entry.nlink = 0 if node.entry.is_dir else max(node.entry.nlink - 1, len(node.places))
+        self.nodes.changed(node, now)
+        if not node.entry.nlink:
+            self.nodes.orphans.add(node)
+            self.forget(node, 0)
+
+    def _touch(self, node: Node, now: int) -> None:
+        node.entry.mtime = now
+        self.nodes.changed(node, now)
+
+    # Metadata
+
+    def set_attributes(
+        self, node: Node, mode: int, uid: int, gid: int, atime: int, mtime: int, now: int
+    ) -> None:
+        self._log(node, journal.SetAttributes, now, mode, uid, gid, atime, mtime)
+        entry = node.entry
+        entry.mode, entry.uid, entry.gid, entry.atime, entry.mtime = mode, uid, gid, atime, mtime
+        self.nodes.changed(node, now)
+
+    def drop_privileges(self, node: Node, now: int) -> None:
+        entry = node.entry
+        mode = entry.mode & ~(S_ISUID | (S_ISGID if entry.mode & S_IXGRP else 0))
+        if mode != entry.mode and not entry.is_dir:
+            self.set_attributes(node, mode, entry.uid, entry.gid, entry.atime, entry.mtime, now)
+
+    def set_xattr(self, node: Node, name: bytes, value: bytes | None, now: int) -> None:
+        self._log(node, journal.SetXattr, now, name, value)
+        xattrs = {**(node.entry.xattrs or {}), name: value}
+        node.entry.xattrs = {key: value for key, value in xattrs.items() if value is not None} or None
+        self.nodes.changed(node, now)
+
+    # Bytes
+
+    def read(self, node: Node, offset: int, size: int) -> bytes:
+        size = min(size, node.entry.size - offset)
+        return self.contents.read(node.entry.content, offset, size) if size > 0 else b""
+
+    def write(self, node: Node, offset: int, data: bytes, now: int) -> None:
+        size = len(data)
+        path = self.nodes.path(node)
+        if node.scratch is None and node.inline + size <= _INLINE_LIMIT and path is not None:
+            at = self.journal.append(journal.Write(path, now, offset, size, None), data)
+            node.inline += max(size, _INLINE_MINIMUM)
+            self._wrote(node, offset, size, self.journal.name, at, now)
+            return
+        file = node.scratch
+        if file is None:
+            self._own(node, file := self.scratch.new_file())
+        self.scratch.write(file, data, offset)
+        if path is not None:
+            self.journal.append(journal.Write(path, now, offset, size, file))
+        self._wrote(node, offset, size, file, offset, now)
+
+    def truncate(self, node: Node, size: int, now: int) -> None:
+        self._log(node, journal.Truncate, now, size)
+        entry = node.entry
+        if size == 0:
+            entry.content, entry.blocks, entry.source_id = b"", 0, b""
+            node.lost = False
+            self._retire(node)
+        elif size != entry.size:
+            content = self._written(entry)
+            extents.cut(content, size)
+            entry.blocks = -(-extents.bytes_held(content) // 512)
+        entry.size = size
+        self._touch(node, now)
+
+    def keep(self, node: Node, file: str) -> None:
+        """Go on from a whole copy of the file, because the root's may change at any moment."""
+        self._log(node, journal.Keep, 0, file)
+        node.entry.content = Written(b"", 0, [(0, node.entry.size, file, 0)])
+        node.lost = False
+        self._own(node, file)
+        self.nodes.changed(node, node.entry.ctime)
+
+    def _own(self, node: Node, file: str | None) -> None:
+        if file:
+            self.scratch.claim(file)
+            # Before a replay, a freeze that was never adopted may have handed the file over.
+            if not self._replaying:
+                node.scratch = file
+
+    def _written(self, entry: Entry) -> Written:
+        if not isinstance(entry.content, Written):
+            entry.content = Written(entry.content, entry.size, [])
+        entry.source_id = b""
+        return entry.content
+
+    def _wrote(self, node: Node, offset: int, size: int, file: str, at: int, now: int) -> None:
+        entry = node.entry
+        holes = extents.overwrite(self._written(entry), offset, offset + size, file, at)
+        entry.size = max(entry.size, offset + size)
+        entry.blocks = min(entry.blocks - (-holes // 512), -(-entry.size // 512))
+        self._touch(node, now)
+
+    def _retire(self, node: Node) -> None:
+        if node.scratch:
+            self.scratch.retired.append(node.scratch)
+            self.on_retired()
+        node.scratch, node.inline = None, 0

@@ -1,0 +1,79 @@
+"""A workspace's own files on the native disk: journal segments and the data of large writes."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from cowfs.home import Home
+from cowfs.linux import make_durable, write_all, write_sparse
+
+
+class Scratch:
+    """Files are named from the directory of all workspaces, since children refer to them too."""
+
+    def __init__(self, home: Home, workspace: str) -> None:
+        self.directory = home.workspace(workspace)
+        self._workspaces = home.workspaces
+        self._workspace = workspace
+        self._sync_lock = threading.Lock()
+        self.unsynced: set[str] = set()
+        # Made since the last freeze, so no generation refers to them.
+        self.fresh: set[str] = set()
+        # No longer needed once the record that says so is on the disk.
+        self.retired: list[str] = []
+
+    def name(self, file: str) -> str:
+        return f"{self._workspace}/{file}"
+
+    def path(self, name: str) -> str:
+        return f"{self._workspaces}/{name}"
+
+    def create(self, name: str) -> int:
+        return os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+
+    def claim(self, name: str) -> None:
+        self.fresh.add(name)
+        self.unsynced.add(name)
+
+    def new_file(self, chunks: Iterator[bytes] | None = None) -> str:
+        name = self.name(f"data-{os.urandom(6).hex()}")
+        fd = self.create(name)
+        try:
+            if chunks:
+                write_sparse(fd, chunks)
+        except BaseException:
+            self.delete([name])
+            raise
+        finally:
+            os.close(fd)
+        return name
+
+    def write(self, name: str, data: bytes, offset: int) -> None:
+        fd = os.open(self.path(name), os.O_WRONLY)
+        try:
+            write_all(fd, data, offset)
+        finally:
+            os.close(fd)
+        self.unsynced.add(name)
+
+    def sync(self) -> None:
+        """Make all that was written so far durable. Safe beside further writes."""
+        with self._sync_lock:
+            retired = self.retired[:]
+            names = self.unsynced.copy()
+            self.unsynced.difference_update(names)
+            try:
+                if needed := names.difference(retired):
+                    make_durable(self.directory, [self.path(name) for name in needed])
+            except OSError:
+                self.unsynced.update(names)
+                raise
+            del self.retired[: len(retired)]
+            self.delete(retired)
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.fresh.discard(name)
+            with suppress(FileNotFoundError):
+                os.unlink(self.path(name))

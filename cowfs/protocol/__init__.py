@@ -1,0 +1,1 @@
+"""The messages between clients, mountd and providers."""

@@ -1,0 +1,44 @@
+"""What mountd can ask of a provider."""
+
+from msgspec import Struct
+
+from cowfs.tree.entry import Entry
+
+
+class _Call(Struct, frozen=True, tag=True):
+    pass
+
+
+class Serve(_Call, frozen=True):
+    """Mount, unless that is done. The reply is the pid; the connection lasts as long as the process."""
+
+    workspace: str
+    mount: bytes
+    allow_other: bool
+    tree: Entry
+    segment: int
+
+
+class Freeze(_Call, frozen=True):
+    pass
+
+
+class Adopt(_Call, frozen=True):
+    tree: Entry
+    scratch_files: set[str]
+
+
+class Stage(_Call, frozen=True):
+    directory: bytes
+    entries: dict[bytes, Entry]
+
+
+class CountRequests(_Call, frozen=True):
+    pass
+
+
+class Stop(_Call, frozen=True):
+    """There is no reply."""
+
+
+Call = Serve | Freeze | Adopt | Stage | CountRequests | Stop

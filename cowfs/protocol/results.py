@@ -1,0 +1,120 @@
+"""What operations return: the API's types and the CLI's JSON."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+State = Literal["mounted", "unmounted", "conflicted"]
+EventKind = Literal["fork", "capture", "rebase", "abort", "publish", "discard", "recovery"]
+
+
+class Change(Struct, frozen=True):
+    path: Path
+    status: Literal["added", "modified", "deleted"]
+
+
+class Conflict(Struct, frozen=True):
+    path: Path
+    kind: str
+    # The first and last line of the first clash, in the file that was merged into.
+    lines: tuple[int, int] | None = None
+
+
+class Located(Struct, frozen=True):
+    id: str
+    name: str
+    mount: Path
+    state: State
+
+
+class Forked(Located, frozen=True):
+    generation: str
+    warnings: list[str]
+
+
+class Agent(Struct, frozen=True):
+    name: str
+    # None for a child of the root.
+    parent: str | None
+    state: State
+    mount: Path
+    # Changed source files: its own, and the parent's that it lacks. None if they cannot be told.
+    changes: int | None
+    behind: int | None
+
+
+class Agents(Struct, frozen=True):
+    root: Path
+    agents: list[Agent]
+
+
+class Status(Struct, frozen=True):
+    name: str
+    state: State
+    changes: list[Change]
+    conflicts: list[Conflict]
+    behind: int | None
+    ignored_changed: int
+    lost: list[Path]
+
+
+class Diff(Struct, frozen=True):
+    changes: list[Change]
+    patch: bytes
+
+
+class Captured(Struct, frozen=True):
+    generation: str
+
+
+class Event(Struct, frozen=True):
+    kind: EventKind
+    # Seconds since the epoch.
+    time: float
+    # For a fork, the state that it starts from; for any other operation, the state just before it.
+    generation: str
+    operation: str | None = None
+    message: str = ""
+
+
+class Log(Struct, frozen=True):
+    events: list[Event]
+
+
+class Rebased(Struct, frozen=True):
+    name: str
+    # None if there was nothing to do.
+    operation: str | None
+    generation: str
+    changes: list[Change]
+
+
+class Discarded(Struct, frozen=True):
+    operation: str
+    # The last generation of the workspace and of each descendant, by name.
+    generations: dict[str, str]
+
+
+class Published(Struct, frozen=True):
+    name: str
+    # None if there was nothing to do, or in a dry run.
+    operation: str | None
+    changes: list[Change]
+    ignored_left: int
+    # The parent's generation just before, if anything was published.
+    parent_before: str | None
+
+
+class Provider(Struct, frozen=True):
+    name: str
+    pid: int
+    mount: Path
+    # FUSE requests since it started.
+    requests: int | None
+
+
+class Daemon(Struct, frozen=True):
+    # None if mountd is not running.
+    pid: int | None
+    providers: list[Provider]
