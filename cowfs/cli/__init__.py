@@ -1,0 +1,102 @@
+"""The `cowfs` command: one module for each subcommand, and the only code that prints."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from cowfs.cli.output import Output
+from cowfs.errors import Conflicted, CowfsError, Fault, Refused
+from cowfs.paths import show
+
+_COMMANDS = {
+    "fork": "make a workspace from the place you are in, and print its mount path",
+    "agents": "list the workspaces (also: list)",
+    "path": "print a workspace's mount path",
+    "status": "show what changed in a workspace",
+    "diff": "print a workspace's changes as a patch",
+    "capture": "record the present state as a generation",
+    "log": "list generations and operations",
+    "rebase": "merge the parent's changes into a workspace",
+    "publish": "merge a workspace's changes into its parent",
+    "unmount": "stop serving a workspace",
+    "mount": "serve a workspace again",
+    "discard": "move a workspace and its descendants to the trash",
+    "daemon": "start, stop or inspect mountd",
+}
+_ALIASES = {"list": "agents"}
+_EXIT_CODES = {Conflicted: 1, Refused: 2, Fault: 3}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str | None, epilog: str, usage: str | None = None) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(prog, usage, description, epilog, formatter_class=formatter, allow_abbrev=False)
+        self.add_argument("--json", action="store_true", help="print one JSON document")
+
+    def error(self, message: str) -> NoReturn:
+        raise Refused(show(message), f"see `{self.prog} --help`")
+
+
+def main() -> NoReturn:
+    # Die quietly under `| head`, as other commands do. Our socket is written with MSG_NOSIGNAL.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(words: Sequence[str]) -> int:
+    # argparse cannot tell an optional NAME from what follows "--".
+    split = words.index("--") if "--" in words else len(words)
+    out = Output(json="--json" in words[:split])
+    try:
+        return _dispatch(words[:split], list(words[split + 1 :]), out)
+    except KeyboardInterrupt:
+        out.note("interrupted; an operation that mountd had begun runs to its end")
+        return 130
+    except Exception as error:
+        known = error if isinstance(error, CowfsError) else Fault(show(repr(error)), "this is a bug in cowfs")
+        out.error(known)
+        return next(code for kind, code in _EXIT_CODES.items() if isinstance(known, kind))
+
+
+def _dispatch(words: Sequence[str], rest: list[str], out: Output) -> int:
+    listing = "\n".join(f"  {name:9} {summary}" for name, summary in _COMMANDS.items())
+    top = _Parser(
+        "cowfs",
+        "Private mounts of a checkout, made in milliseconds and merged back afterwards.",
+        f'commands:\n{listing}\n\nexample:\n  cd "$(cowfs fork try)"',
+        "cowfs [-C DIR] COMMAND [--json] ...",
+    )
+    top.add_argument("-C", dest="directory", metavar="DIR", help="run as if started in DIR")
+    top.add_argument("--version", action="store_true", help="print the version")
+    top.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    options = top.parse_args(words)
+    if options.version:
+        from importlib.metadata import version
+
+        out.result({"version": version("cowfs-workspaces")}, [f"cowfs {version('cowfs-workspaces')}"])
+        return 0
+    if not options.words:
+        top.error("no command was given")
+    name = _ALIASES.get(options.words[0], options.words[0])
+    if name not in _COMMANDS:
+        top.error(f"there is no command '{name}'")
+
+    command = import_module(f"cowfs.cli.{name}")
+    parser = _Parser(f"cowfs {name}", command.__doc__, f"example:\n  {command.EXAMPLE}")
+    command.configure(parser)
+    takes_rest = parser.get_default("rest") is not None
+    arguments = parser.parse_args([*options.words[1:], *(["--", *rest] if rest and not takes_rest else [])])
+    arguments.rest = rest
+    if options.directory is not None:
+        try:
+            os.chdir(options.directory)
+        except OSError as error:
+            raise Refused(
+                f"cannot enter {show(options.directory)}: {error.strerror}", "give -C a directory"
+            ) from None
+    code: int | None = command.run(arguments, out)
+    return code or 0

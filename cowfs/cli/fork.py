@@ -1,0 +1,40 @@
+"""Make a workspace from the root or workspace you are in, as it is now, and print its mount path."""
+
+from argparse import ArgumentParser, Namespace
+
+import cowfs
+from cowfs.cli.output import Output
+
+EXAMPLE = 'cd "$(cowfs fork try)"'
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="default: agent-1, agent-2, ...")
+    parser.add_argument("--at", metavar="DIR", help="mount it here: a new or empty directory")
+    parser.add_argument(
+        "--root", metavar="DIR", action="append", default=[], help="fork exactly this directory"
+    )
+    parser.add_argument("--from", dest="source", metavar="GEN", help="start from this generation")
+    parser.add_argument(
+        "--lazy", action="store_true", help="without git: keep source files in the background"
+    )
+    parser.add_argument("--keep-all", action="store_true", help="return only once ignored files are kept too")
+    parser.add_argument("--allow-other", action="store_true", help="let other users, such as Docker, in")
+
+
+def run(arguments: Namespace, out: Output) -> None:
+    if len(arguments.root) > 1:
+        raise cowfs.Refused("a workspace has one root", "give --root once")
+    place = cowfs.open(arguments.root[0], root=True) if arguments.root else cowfs.open()
+    with out.progress("forking"):
+        forked = place.fork(
+            arguments.name,
+            at=arguments.at,
+            source=arguments.source,
+            lazy=arguments.lazy,
+            keep_all=arguments.keep_all,
+            allow_other=arguments.allow_other,
+        ).forked
+    for warning in forked.warnings:
+        out.note(f"warning: {warning}")
+    out.result(forked, [str(forked.mount)])

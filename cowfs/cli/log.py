@@ -1,0 +1,28 @@
+"""List the generations and operations of a workspace, or of the root, newest first."""
+
+import time
+from argparse import ArgumentParser, Namespace
+
+import cowfs
+from cowfs.cli.output import Output
+from cowfs.paths import show
+from cowfs.protocol.results import Event
+
+EXAMPLE = "cowfs log try"
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="default: the workspace or root you are in")
+
+
+def run(arguments: Namespace, out: Output) -> None:
+    events = cowfs.open().workspace(arguments.name).log()
+    out.result({"events": events}, map(_line, events))
+
+
+def _line(event: Event) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))
+    operation = f"(operation {event.operation})" if event.operation else ""
+    return "  ".join(
+        filter(None, (event.generation[:12], when, f"{event.kind:7}", show(event.message), operation))
+    ).rstrip()

@@ -1,0 +1,81 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from cowfs.errors import Conflicted, CowfsError
+from cowfs.paths import show
+from cowfs.protocol.results import Change, Conflict
+
+_PROGRESS_DELAY = 0.7
+
+
+class Output:
+    def __init__(self, *, json: bool) -> None:
+        self.json = json
+
+    def result(self, document: object, lines: Iterable[str] = ()) -> None:
+        """The document under --json, else the lines."""
+        if self.json:
+            import json
+
+            # Not msgspec's encoder, which refuses the escapes of names that are not UTF-8.
+            lines = [json.dumps(msgspec.to_builtins(document, enc_hook=os.fspath))]
+        self.write(b"".join(os.fsencode(line) + b"\n" for line in lines))
+
+    def write(self, data: bytes) -> None:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+    def error(self, error: CowfsError) -> None:
+        document: dict[str, object] = {"error": error.cause, "hint": error.hint}
+        lines = []
+        if isinstance(error, Conflicted):
+            document |= {"conflicts": error.conflicts, "operation": error.operation}
+            lines = conflict_lines(error.conflicts)
+        self.result(document, lines)
+        self.note(f"error: {error.cause}\nhint: {error.hint}")
+
+    @contextmanager
+    def progress(self, text: str) -> Iterator[None]:
+        """On a terminal, a spinner once the wait is long enough to notice."""
+        if not sys.stderr.isatty():
+            yield
+            return
+        import threading
+
+        done = threading.Event()
+
+        def spin() -> None:
+            if not done.wait(_PROGRESS_DELAY):
+                from rich.console import Console
+
+                with Console(stderr=True).status(text):
+                    done.wait()
+
+        thread = threading.Thread(target=spin)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+
+def change_lines(changes: Iterable[Change]) -> list[str]:
+    return [f"{change.status[0].upper()}\t{show(change.path)}" for change in changes]
+
+
+def conflict_lines(conflicts: Iterable[Conflict]) -> list[str]:
+    return [f"U\t{show(conflict.path)} ({conflict.kind})" for conflict in conflicts]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

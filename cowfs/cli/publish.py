@@ -1,0 +1,28 @@
+"""Merge a workspace's changes into its parent. A conflict changes nothing, and gives exit code 1."""
+
+from argparse import ArgumentParser, Namespace
+
+import cowfs
+from cowfs.cli.output import Output, change_lines, count
+
+EXAMPLE = "cowfs publish try"
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="default: the workspace you are in")
+    parser.add_argument("--dry-run", action="store_true", help="only list what would change")
+
+
+def run(arguments: Namespace, out: Output) -> None:
+    with out.progress("publishing"):
+        done = cowfs.open().workspace(arguments.name).publish(dry_run=arguments.dry_run)
+    out.result(done, change_lines(done.changes))
+    if done.changes:
+        verb = "would publish" if arguments.dry_run else "published"
+        out.note(f"{verb} {count(len(done.changes), 'file')} from {done.name}")
+    else:
+        out.note(f"{done.name} has nothing to publish")
+    if done.ignored_left:
+        out.note(f"left {count(done.ignored_left, 'changed ignored file')} in the workspace")
+    if done.parent_before:
+        out.note(f"`cowfs fork --from {done.parent_before[:12]}` mounts the parent as it was before")

@@ -1,0 +1,35 @@
+"""Show a workspace's changed source files, its conflicts, and ignored files that changed or were lost."""
+
+from argparse import ArgumentParser, Namespace
+
+import cowfs
+from cowfs.cli.output import Output, change_lines, conflict_lines, count
+from cowfs.paths import show
+
+EXAMPLE = "cowfs status try"
+_LOST_SHOWN = 20
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="default: the workspace you are in")
+
+
+def run(arguments: Namespace, out: Output) -> None:
+    with out.progress("capturing"):
+        status = cowfs.open().workspace(arguments.name).status()
+    summary = [status.state, count(len(status.changes), "changed file")]
+    if status.behind:
+        summary.append(f"{count(status.behind, 'file')} behind its parent")
+    if status.ignored_changed:
+        summary.append(f"{count(status.ignored_changed, 'ignored file')} changed")
+    lines = [
+        f"{status.name}: {', '.join(summary)}",
+        *change_lines(status.changes),
+        *conflict_lines(status.conflicts),
+    ]
+    if status.lost:
+        lines.append(f"{count(len(status.lost), 'file')} lost: the root changed them before they were kept")
+        lines += [f"lost\t{show(path)}" for path in status.lost[:_LOST_SHOWN]]
+    if len(status.lost) > _LOST_SHOWN:
+        lines.append("... --json lists them all")
+    out.result(status, lines)

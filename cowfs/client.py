@@ -1,0 +1,120 @@
+"""Talking to mountd, and starting it on first use."""
+
+import fcntl
+import os
+import socket
+import sys
+from typing import TypeVar
+
+from cowfs.discovery import check_root, top_level
+from cowfs.errors import Fault, Refused
+from cowfs.home import Home, socket_address
+from cowfs.paths import show
+from cowfs.protocol import wire
+from cowfs.protocol.requests import Addressed, Request
+
+T = TypeVar("T")
+
+_ATTEMPTS = 5
+
+
+class NotRunning(Exception):
+    pass
+
+
+def call(home: Home, request: Request, result: type[T], *, start: bool = True) -> T:
+    try:
+        framed = wire.frame(request)
+    except UnicodeEncodeError as error:
+        raise Refused(
+            f"{show(error.object)} is not valid UTF-8", "use UTF-8 for names and messages"
+        ) from None
+    for _ in range(_ATTEMPTS):
+        try:
+            with _connect(home) as connection:
+                connection.sendall(framed, socket.MSG_NOSIGNAL)
+                with connection.makefile("rb") as replies:
+                    size = int.from_bytes(replies.read(wire.HEADER_SIZE))
+                    body = replies.read(size)
+                if not size or len(body) < size:
+                    raise ConnectionResetError
+                return wire.decode_reply(body, result)
+        except (NotRunning, wire.Stopping):
+            if not start:
+                raise NotRunning from None
+            _start(home, request)
+        except ConnectionError:
+            raise Fault(
+                "mountd went away before it answered",
+                f"run `cowfs log` to see how far it got; {show(home.log)} may say why",
+            ) from None
+    raise Fault("mountd does not stay up", f"{show(home.log)} may say why")
+
+
+def _connect(home: Home) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with socket_address(home.socket) as address:
+            connection.connect(address)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+            raise NotRunning from None
+        raise _unusable(home, error) from None
+    return connection
+
+
+def _unusable(home: Home, error: OSError) -> Refused:
+    return Refused(
+        f"cannot use the state directory {show(home.path)}: {error.strerror}",
+        "set COWFS_HOME to a directory of your own",
+    )
+
+
+def _start(home: Home, request: Request) -> None:
+    import subprocess
+
+    # Before the state directory is made, since it might be made inside the root.
+    if isinstance(request, Addressed) and not os.path.exists(home.store):
+        directory, explicit = os.fsencode(request.address.directory), request.address.is_root
+        check_root(directory if explicit else top_level(directory), home, explicit=explicit)
+    try:
+        _prepare(home)
+        with open(f"{home.path}/start.lock", "wb") as lock, open(home.log, "ab") as log:
+            # Of many clients at once, one starts mountd and the others find it running.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                _connect(home).close()
+                return
+            except NotRunning:
+                pass
+            report = subprocess.run(
+                [sys.executable, "-P", "-m", "mountd", home.path],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd="/",
+                start_new_session=True,
+            ).stdout
+    except OSError as error:
+        raise _unusable(home, error) from None
+    if not report:
+        raise Fault("mountd did not start", f"{show(home.log)} says why")
+    wire.decode_reply(report[wire.HEADER_SIZE :], int)
+
+
+def _prepare(home: Home) -> None:
+    os.makedirs(home.path, mode=0o700, exist_ok=True)
+    if os.stat(home.path).st_uid != os.geteuid():
+        raise Refused(
+            f"the state directory {show(home.path)} belongs to another user",
+            "set COWFS_HOME to a directory of your own",
+        )
+    # mountd takes the directory over: it sets its mode and empties parts of it.
+    names = os.listdir(home.path)
+    if names and not {"start.lock", "store"}.intersection(names):
+        raise Refused(
+            f"the state directory {show(home.path)} already holds other files",
+            "set COWFS_HOME to a new or empty directory",
+        )
+    os.chmod(home.path, 0o700)

@@ -1,0 +1,1 @@
+"""The cowfs daemon: one for each state directory."""

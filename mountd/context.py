@@ -1,0 +1,38 @@
+"""What every operation works with."""
+
+import trio
+
+from cowfs.home import Home
+from cowfs.protocol import results
+from cowfs.store.store import Store
+from cowfs.tree.contents import Contents
+from cowfs.tree.diff import Differ
+from cowfs.tree.trees import Trees
+from mountd.history import History
+from mountd.lineage import Lineage
+from mountd.locks import Locks
+from mountd.records import Place, Workspace
+from mountd.roots import Roots
+from mountd.spare import Spare
+from mountd.supervisor import Supervisor
+
+
+class Context:
+    def __init__(self, home: Home, store: Store, spare: Spare, nursery: trio.Nursery) -> None:
+        self.home = home
+        self.store = store
+        self.trees = Trees(store)
+        self.contents = Contents(home, store)
+        self.history = History(store)
+        self.locks = Locks()
+        self.lineage = Lineage(home, store)
+        self.roots = Roots(home, self.trees, self.contents, self.lineage, self.locks, nursery)
+        self.supervisor = Supervisor(home, spare, self.lineage, self.locks, nursery)
+
+    def differ(self, place: Place) -> Differ:
+        return Differ(self.trees, self.contents, self.lineage.root_of(place).algorithm)
+
+    def state(self, workspace: Workspace) -> results.State:
+        if not self.supervisor.running(workspace):
+            return "unmounted"
+        return "conflicted" if workspace.rebasing else "mounted"

@@ -1,0 +1,42 @@
+"""What publish and rebase share."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from cowfs.apply.applier import Moved
+from cowfs.errors import Refused
+from cowfs.paths import show
+from mountd.context import Context
+from mountd.records import Workspace
+
+T = TypeVar("T")
+
+_ATTEMPTS = 8
+
+
+async def until_still(attempt: Callable[[list[bytes]], Awaitable[T]]) -> T:
+    """Merge again while the target moves. `attempt` is told which paths to look at afresh."""
+    moved: list[bytes] = []
+    for _ in range(_ATTEMPTS):
+        try:
+            return await attempt(moved)
+        except Moved as error:
+            moved = [*moved, *error.paths]
+    raise Refused(
+        f"{show(moved[-1])} keeps changing, or is left out of forks by the `exclude` setting",
+        "stop what is writing to it and try again; nothing was changed",
+    )
+
+
+def check_mergeable(ctx: Context, workspace: Workspace, verb: str) -> None:
+    if workspace.rebasing:
+        raise Refused(
+            f"cannot {verb} {workspace.name}: its last rebase left conflicts",
+            f"resolve them and run `cowfs rebase {workspace.name} --continue`, or use --abort",
+        )
+    root = ctx.lineage.root_of(workspace)
+    if workspace.parent == root.id and not ctx.roots.is_original(workspace):
+        raise Refused(
+            f"cannot {verb} {workspace.name}: {show(root.path)} was removed or replaced since the fork",
+            f"move the original back, or carry the work over with `cowfs diff {workspace.name} | git apply`",
+        )

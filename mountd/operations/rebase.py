@@ -1,0 +1,118 @@
+from functools import partial
+
+import trio
+from msgspec.structs import replace
+
+from cowfs.errors import Conflicted, Refused
+from cowfs.merge.plan import Plan
+from cowfs.merge.text import MAX_TEXT, first_conflict
+from cowfs.merge.trees import merge_trees
+from cowfs.protocol.requests import Rebase
+from cowfs.protocol.results import EventKind, Rebased
+from cowfs.tree.entry import Entry
+from mountd import reporting
+from mountd.applying import apply
+from mountd.capturing import capture_place, capture_workspace
+from mountd.context import Context
+from mountd.merging import check_mergeable, until_still
+from mountd.records import Rebasing, Workspace, new_id
+
+
+async def rebase(ctx: Context, request: Rebase) -> Rebased:
+    child = await ctx.lineage.find_workspace(request.address)
+    async with ctx.locks.hold(child.parent, child.id):
+        if request.step == "continue":
+            return await _continue(ctx, child.id)
+        if request.step == "abort":
+            return await until_still(lambda _: _abort(ctx, child.id))
+        check_mergeable(ctx, ctx.lineage.workspace(child.id), "rebase")
+        _, theirs = await capture_place(ctx, child.parent)
+        return await until_still(lambda _: _start(ctx, child.id, theirs))
+
+
+async def _start(ctx: Context, id: str, theirs: Entry) -> Rebased:
+    child = await capture_workspace(ctx, id)
+    labels = (child.name, "parent")
+    plan = await trio.to_thread.run_sync(
+        partial(
+            merge_trees, ctx.differ(child), base=child.base, ours=child.tree, theirs=theirs, labels=labels
+        )
+    )
+    if not plan.conflicts:
+        return await _carry_out(ctx, child, plan, "rebase", replace(child, base=plan.base))
+    files = {
+        step.path: step.new for step in plan.steps if not any(e and e.is_dir for e in (step.old, step.new))
+    }
+    result = await trio.to_thread.run_sync(ctx.trees.edit, child.tree, files)
+    rebasing = Rebasing(plan.conflicts, child.tree, child.base, result)
+    done = await _carry_out(ctx, child, plan, "rebase", replace(child, base=plan.base, rebasing=rebasing))
+    raise Conflicted(
+        f"the rebase of {child.name} left conflicts: {reporting.describe(plan.conflicts)}",
+        f"put the files right in its mount, then run `cowfs rebase {child.name} --continue` (or --abort)",
+        reporting.conflicts(plan.conflicts),
+        done.operation,
+    )
+
+
+async def _continue(ctx: Context, id: str) -> Rebased:
+    child = await capture_workspace(ctx, id)
+    conflicts = _rebasing(child).conflicts
+
+    def has_markers(path: bytes) -> bool:
+        entry = ctx.trees.find(child.tree, path)
+        return bool(
+            entry and entry.is_file and entry.size <= MAX_TEXT and first_conflict(ctx.contents.whole(entry))
+        )
+
+    left = await trio.to_thread.run_sync(lambda: [c for c in conflicts if c.lines and has_markers(c.path)])
+    if left:
+        raise Conflicted(
+            f"{child.name} still has conflict markers: {reporting.describe(left)}",
+            "keep the lines that you want, delete the markers, and run it again",
+            reporting.conflicts(left),
+        )
+    await ctx.lineage.save(replace(child, rebasing=None))
+    return Rebased(child.name, None, ctx.history.generation(child, child.tree), [])
+
+
+async def _abort(ctx: Context, id: str) -> Rebased:
+    """The inverse merge, so that other edits made since the rebase stay."""
+    child = await capture_workspace(ctx, id)
+    before = _rebasing(child)
+    plan = await trio.to_thread.run_sync(
+        partial(
+            merge_trees,
+            ctx.differ(child),
+            base=before.result,
+            ours=child.tree,
+            theirs=before.tree,
+            theirs_win=True,
+        )
+    )
+    if plan.conflicts:
+        raise Refused(
+            f"cannot abort the rebase of {child.name}: {reporting.describe(plan.conflicts)}",
+            "move that out of the way and try again",
+        )
+    return await _carry_out(ctx, child, plan, "abort", replace(child, base=before.base, rebasing=None))
+
+
+async def _carry_out(
+    ctx: Context, child: Workspace, plan: Plan, kind: EventKind, after: Workspace
+) -> Rebased:
+    generation = ctx.history.generation(child, child.tree)
+    if not plan.steps and after == child:
+        return Rebased(child.name, None, generation, [])
+    operation = new_id()
+    await apply(
+        ctx, child, plan.steps, operation, after, [ctx.history.event(child, kind, generation, operation)]
+    )
+    return Rebased(child.name, operation, generation, reporting.changes(plan.steps))
+
+
+def _rebasing(child: Workspace) -> Rebasing:
+    if child.rebasing is None:
+        raise Refused(
+            f"{child.name} is not in the middle of a rebase", f"`cowfs rebase {child.name}` starts one"
+        )
+    return child.rebasing

@@ -1,0 +1,83 @@
+"""Taking requests from clients and handing each to its operation."""
+
+import functools
+import operator
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from cowfs.protocol import requests, results, streams, wire
+from mountd.context import Context
+from mountd.operations import (
+    agents,
+    capture,
+    daemon,
+    diff,
+    discard,
+    fork,
+    log,
+    mount,
+    publish,
+    rebase,
+    status,
+)
+
+_OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[object]]] = {
+    requests.Capture: capture.capture,
+    requests.Discard: discard.discard,
+    requests.Fork: fork.fork,
+    requests.GetDaemon: daemon.status,
+    requests.GetDiff: diff.diff,
+    requests.GetLog: log.log,
+    requests.GetStatus: status.status,
+    requests.ListAgents: agents.agents,
+    requests.Locate: mount.locate,
+    requests.Mount: mount.mount,
+    requests.Publish: publish.publish,
+    requests.Rebase: rebase.rebase,
+    requests.Unmount: mount.unmount,
+}
+_REQUEST = functools.reduce(operator.or_, _OPERATIONS, requests.StopDaemon)
+
+
+class Server:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._running: set[trio.Event] = set()
+        self._stopping = False
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Until a request to stop ends the process."""
+        accepting = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
+        await trio.serve_listeners(self._connection, [accepting])
+
+    async def _connection(self, stream: trio.SocketStream) -> None:
+        answered = trio.Event()
+        last = False
+
+        async def handle(request: requests.Request) -> object:
+            nonlocal last
+            if self._stopping:
+                raise wire.Stopping("mountd is stopping", "try again")
+            if isinstance(request, requests.StopDaemon):
+                last = True
+                return await self._stop()
+            self._running.add(answered)
+            return await _OPERATIONS[type(request)](self._ctx, request)
+
+        await streams.answer(stream, _REQUEST, handle)
+        self._running.discard(answered)
+        answered.set()
+        if last:
+            os._exit(0)
+
+    async def _stop(self) -> results.Daemon:
+        self._stopping = True
+        # The next client starts another mountd, which waits for our lock.
+        os.unlink(self._ctx.home.socket)
+        for answered in list(self._running):
+            await answered.wait()
+        return await daemon.stop(self._ctx)

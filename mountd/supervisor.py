@@ -1,0 +1,145 @@
+"""Starting providers, talking to them, and starting them again when they die."""
+
+import logging
+import os
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+import trio
+from msgspec.structs import replace
+
+from cowfs.errors import Fault
+from cowfs.fuse import mounting
+from cowfs.home import Home
+from cowfs.paths import show
+from cowfs.protocol import provider as calls
+from cowfs.protocol import streams, wire
+from mountd.lineage import Lineage
+from mountd.locks import Locks
+from mountd.records import Workspace
+from mountd.spare import Spare
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+# So that a provider that dies at once does not take a whole core.
+_RESTART_INTERVAL = 0.5
+
+
+class Provider:
+    def __init__(self, home: Home, workspace: Workspace, pid: int) -> None:
+        self._socket = home.provider_socket(workspace.id)
+        self._log = home.log
+        self.name = workspace.name
+        self.pid = pid
+        self.gone = trio.Event()
+
+    async def call(self, call: calls.Call, result: type[T]) -> T:
+        try:
+            async with await streams.connect(self._socket) as stream:
+                await streams.send(stream, wire.frame(call))
+                return wire.decode_reply(await streams.receive(stream), result)
+        except streams.Closed:
+            raise Fault(
+                f"the provider of {self.name} died; it is being restarted",
+                f"try again; {show(self._log)} may say why",
+            ) from None
+
+
+class Supervisor:
+    """Callers hold the workspace's lock."""
+
+    def __init__(
+        self, home: Home, spare: Spare, lineage: Lineage, locks: Locks, nursery: trio.Nursery
+    ) -> None:
+        self._home = home
+        self._spare = spare
+        self._lineage = lineage
+        self._locks = locks
+        self._nursery = nursery
+        self._providers: dict[str, Provider] = {}
+
+    def running(self, workspace: Workspace) -> Provider | None:
+        provider = self._providers.get(workspace.id)
+        return provider if provider and not provider.gone.is_set() else None
+
+    async def provider(self, workspace: Workspace) -> Provider:
+        """The one that runs, one that an earlier mountd left, or a new one."""
+        if provider := self.running(workspace):
+            return provider
+        with suppress(streams.Closed):
+            return await self._attach(workspace)
+        mounting.check_fuse()
+        self._providers.pop(workspace.id, None)
+        await trio.to_thread.run_sync(_clear_mount_point, workspace.path)
+        with streams.listen(self._home.provider_socket(workspace.id)) as listener:
+            self._spare.start_provider(listener)
+        try:
+            return await self._attach(workspace)
+        except streams.Closed:
+            raise Fault(
+                f"the provider of {workspace.name} did not start", f"{show(self._home.log)} says why"
+            ) from None
+
+    async def stop(self, workspace: Workspace, *, even_if_busy: bool) -> None:
+        """Unmount, and wait until the journal has no writer. Raises mounting.Busy."""
+        await trio.to_thread.run_sync(partial(mounting.unmount, workspace.path, even_if_busy=even_if_busy))
+        self._providers.pop(workspace.id, None)
+        with suppress(streams.Closed):
+            async with await streams.connect(self._home.provider_socket(workspace.id)) as stream:
+                await streams.send(stream, wire.frame(calls.Stop()))
+                await streams.receive(stream)
+        # An empty directory in its place would take writes that are meant for the workspace.
+        if workspace.made_mount_point:
+            with suppress(OSError):
+                os.rmdir(workspace.path)
+
+    async def _attach(self, workspace: Workspace) -> Provider:
+        order = calls.Serve(
+            workspace.id, workspace.path, workspace.allow_other, workspace.tree, workspace.segment
+        )
+        stream = await streams.connect(self._home.provider_socket(workspace.id))
+        try:
+            await streams.send(stream, wire.frame(order))
+            pid = wire.decode_reply(await streams.receive(stream), int)
+        except BaseException:
+            await trio.aclose_forcefully(stream)
+            raise
+        provider = self._providers[workspace.id] = Provider(self._home, workspace, pid)
+        self._nursery.start_soon(self._supervise, workspace.id, provider, stream)
+        return provider
+
+    async def _supervise(self, id: str, provider: Provider, stream: trio.SocketStream) -> None:
+        earliest = trio.current_time() + _RESTART_INTERVAL
+        async with stream:
+            with suppress(streams.Closed):
+                await streams.receive(stream)
+        provider.gone.set()
+        await trio.sleep_until(earliest)
+        try:
+            async with self._locks.hold(id):
+                if self._lineage.is_live(id):
+                    await self.revive(id)
+        except Exception as error:
+            log.error("cannot restart the provider of %s: %s", provider.name, streams.explain(error))
+
+    async def revive(self, id: str) -> Workspace:
+        """Deal with a provider that left without being told to."""
+        workspace, provider = self._lineage.workspace(id), self._providers.get(id)
+        if provider is None or not provider.gone.is_set():
+            return workspace
+        if mounting.device_of(workspace.path) is None:
+            log.info("%s was unmounted from outside", workspace.name)
+            await self.stop(workspace, even_if_busy=True)
+            await self._lineage.save(replace(workspace, mounted=False))
+        else:
+            log.warning("the provider of %s died; starting another", workspace.name)
+            await self.provider(workspace)
+        return self._lineage.workspace(id)
+
+
+def _clear_mount_point(path: bytes) -> None:
+    mounting.unmount(path, even_if_busy=True)
+    os.makedirs(path, exist_ok=True)
