@@ -1,6 +1,7 @@
 """System calls and /proc files that the standard library does not cover."""
 
 import ctypes
+import errno
 import os
 import re
 import struct
@@ -62,7 +63,9 @@ def make_durable(directory: str | bytes, paths: Collection[str] | Collection[byt
                 flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
                 with suppress(FileNotFoundError, NotADirectoryError), opened(path, flags, top) as fd:
                     os.fsync(fd)
-        except PermissionError:
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG):
+                raise
             one_by_one = False
         if not one_by_one:
             _check(_libc.syncfs(top))

@@ -4,10 +4,12 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from cowfs.apply.applier import Moved
-from cowfs.errors import Refused
+from cowfs.errors import Conflicted, Refused
+from cowfs.merge.plan import Plan
 from cowfs.paths import show
+from mountd import reporting
 from mountd.context import Context
-from mountd.records import Workspace
+from mountd.records import Place, Workspace
 
 T = TypeVar("T")
 
@@ -26,6 +28,16 @@ async def until_still(attempt: Callable[[list[bytes]], Awaitable[T]]) -> T:
         f"{show(moved[-1])} keeps changing, or is left out of forks by the `exclude` setting",
         "stop what is writing to it and try again; nothing was changed",
     )
+
+
+def check_obstacles(plan: Plan, target: Place, action: str) -> None:
+    """No merge carries ignored files, so no rebase could resolve these."""
+    if obstacles := [clash for clash in plan.conflicts if clash.kind == "obstacle"]:
+        raise Conflicted(
+            f"cannot {action}: {reporting.describe(obstacles)}",
+            f"move it away in {show(target.path)} and try again; nothing was changed",
+            reporting.conflicts(plan.conflicts),
+        )
 
 
 def check_mergeable(ctx: Context, workspace: Workspace, verb: str) -> None:

@@ -15,7 +15,7 @@ _REASONS = {
     "modify/delete": "was changed on one side and deleted on the other",
     "file/directory": "is a file on one side and a directory on the other",
     "symlink": "changed on both sides, and is a symlink on at least one",
-    "special file": "is a socket or FIFO on one side",
+    "obstacle": "is in the way: it is, or holds, an ignored file, a socket or a FIFO",
 }
 
 

@@ -1,7 +1,6 @@
 """Handlers for the bytes of files."""
 
 from functools import partial
-from stat import S_ISGID, S_ISUID
 from time import time_ns
 
 from cowfs.fuse.handler import Handlers, handler
@@ -27,8 +26,6 @@ class DataHandlers(Handlers):
     @handler
     async def write(self, fh: int, off: int, buf: bytes) -> int:
         node = self.nodes[fh]
-        if node.entry.mode & (S_ISUID | S_ISGID) and self.relay.write_drops_privileges():
-            self.overlay.drop_privileges(node, time_ns())
         if type(node.entry.content) is InRoot:
             await self.keep(node)
         self.overlay.write(node, off, buf, time_ns())

@@ -38,7 +38,9 @@ class MetadataHandlers(Handlers):
         now = time_ns()
         if fields.update_size:
             overlay.truncate(node, attr.st_size, now)
-        if fields.update_uid or fields.update_gid or (fields.update_size and ctx.uid):
+        # Before an unprivileged write to a setuid file, the kernel sends a request with no field set.
+        empty = not (fields.update_size or fields.update_mode or fields.update_atime or fields.update_mtime)
+        if empty or fields.update_uid or fields.update_gid or (fields.update_size and ctx.uid):
             overlay.drop_privileges(node, now)
         entry = node.entry
         old = entry.mode, entry.uid, entry.gid, entry.atime, entry.mtime

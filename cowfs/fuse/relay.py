@@ -26,7 +26,6 @@ T = TypeVar("T")
 _READ, _WRITE, _FSYNC, _GETXATTR, _INIT, _FSYNCDIR, _INTERRUPT, _READDIRPLUS = 15, 16, 20, 22, 26, 30, 36, 44
 _BY_HANDLE = frozenset((_READ, _WRITE, _FSYNC, _FSYNCDIR, _READDIRPLUS))
 _NOTIFY_INVAL_ENTRY = 3
-_WRITE_KILL_SUIDGID = 4
 
 # Left on, a truncating open is never sent. Splice does not work on a socket. Nothing changes
 # behind the kernel, so it need not drop a file's pages when the mtime moves.
@@ -78,10 +77,6 @@ class Relay:
             return await trio.to_thread.run_sync(work)
         finally:
             self._waiting -= 1
-
-    def write_drops_privileges(self) -> bool:
-        """For the write handler, before it waits: pyfuse3 does not pass this flag on."""
-        return bool(self._buffer[60] & _WRITE_KILL_SUIDGID)
 
     def invalidate_entry(self, directory: int, name: bytes) -> None:
         """Never from the serving thread: the kernel waits here for requests under way."""

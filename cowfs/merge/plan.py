@@ -6,9 +6,7 @@ from msgspec import Struct
 
 from cowfs.tree.entry import Entry
 
-ConflictKind = Literal[
-    "text", "binary", "add/add", "modify/delete", "file/directory", "symlink", "special file"
-]
+ConflictKind = Literal["text", "binary", "add/add", "modify/delete", "file/directory", "symlink", "obstacle"]
 
 
 class Step(Struct, array_like=True, frozen=True):

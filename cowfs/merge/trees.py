@@ -67,7 +67,7 @@ class _Merge:
         if same(base, theirs) or same(ours, theirs):
             return
         if found and not found.can_be_source:
-            self._conflict(path, "special file")
+            self._conflict(path, "obstacle")
             return
         result = theirs if same(base, ours) else self._both_changed(path, base, ours, theirs)
         if self._theirs_win and path in self.conflicts:
@@ -126,8 +126,12 @@ class _Merge:
             displaced = self._trees.find(self._ours, path)
             inside = dict(self._trees.walk(displaced, path)) if displaced and displaced.is_dir else {}
             in_the_way = [p for p in above if self._stays_a_file(p, self._trees.find(self._ours, p))]
-            if in_the_way or any(self._stays_a_file(p, entry) for p, entry in inside.items()):
-                self._conflict(in_the_way[0] if in_the_way else path, "file/directory")
+            blockers = in_the_way or [p for p, entry in inside.items() if self._stays_a_file(p, entry)]
+            if blockers:
+                source = any((e := self._trees.find(self._ours, p)) and e.source_id for p in blockers)
+                self._conflict(
+                    in_the_way[0] if in_the_way else path, "file/directory" if source else "obstacle"
+                )
                 del self._puts[path]
                 continue
             needed.update(above)

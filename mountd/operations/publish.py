@@ -11,7 +11,7 @@ from mountd import reporting
 from mountd.applying import apply
 from mountd.capturing import capture_place, capture_workspace
 from mountd.context import Context
-from mountd.merging import check_mergeable, until_still
+from mountd.merging import check_mergeable, check_obstacles, until_still
 from mountd.records import new_id
 
 
@@ -35,6 +35,7 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
     plan = await trio.to_thread.run_sync(
         partial(merge_trees, differ, base=child.base, ours=ours, theirs=child.tree)
     )
+    check_obstacles(plan, parent, f"publish {child.name}")
     if plan.conflicts:
         raise Conflicted(
             f"cannot publish {child.name}: {reporting.describe(plan.conflicts)}",

@@ -14,7 +14,7 @@ from mountd import reporting
 from mountd.applying import apply
 from mountd.capturing import capture_place, capture_workspace
 from mountd.context import Context
-from mountd.merging import check_mergeable, until_still
+from mountd.merging import check_mergeable, check_obstacles, until_still
 from mountd.records import Rebasing, Workspace, new_id
 
 
@@ -38,6 +38,7 @@ async def _start(ctx: Context, id: str, theirs: Entry) -> Rebased:
             merge_trees, ctx.differ(child), base=child.base, ours=child.tree, theirs=theirs, labels=labels
         )
     )
+    check_obstacles(plan, child, f"rebase {child.name}")
     if not plan.conflicts:
         return await _carry_out(ctx, child, plan, "rebase", replace(child, base=plan.base))
     files = {

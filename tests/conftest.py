@@ -1,0 +1,62 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from offline import Library
+from sandbox import Sandbox, ordinary_user
+
+settings.register_profile(
+    "cowfs",
+    derandomize="COWFS_EXAMPLES" not in os.environ,
+    max_examples=int(os.environ.get("COWFS_EXAMPLES", 40)),
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("cowfs")
+
+
+@pytest.fixture
+def scratch(monkeypatch):
+    """A directory with its own HOME and COWFS_HOME. Not pytest's, which other users cannot enter."""
+    path = Path(tempfile.mkdtemp(prefix="cowfs-test-")).resolve()
+    (path / "home").mkdir()
+    for name in list(os.environ):
+        if name.startswith(("GIT_", "XDG_", "MAKE")) or name == "MFLAGS":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(path / "home"))
+    monkeypatch.setenv("COWFS_HOME", str(path / "state"))
+    (path / "home/.gitconfig").write_text(
+        "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
+        '[protocol "file"]\nallow = always\n[gc]\nauto = 0\n'
+    )
+    umask = os.umask(0o022)
+    yield path
+    os.umask(umask)
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def box(scratch):
+    sandbox = Sandbox(scratch)
+    yield sandbox
+    sandbox.close()
+
+
+@pytest.fixture
+def user(scratch):
+    """A sandbox whose commands do not run as root. Reach its mounts only through `sh`."""
+    with ordinary_user(scratch) as prefix:
+        sandbox = Sandbox(scratch, prefix)
+        yield sandbox
+        sandbox.close()
+
+
+@pytest.fixture
+def library(scratch):
+    parts = Library(scratch / "library")
+    yield parts
+    parts.close()

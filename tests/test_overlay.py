@@ -1,0 +1,66 @@
+"""The overlay and its journal, without FUSE."""
+
+import os
+import stat
+
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from cowfs.overlay import extents
+from cowfs.overlay.overlay import Overlay
+from cowfs.tree.entry import Entry, Written
+
+spans = st.tuples(st.integers(0, 40), st.integers(1, 20), st.sampled_from(["own", "journal", "cut"]))
+
+
+@given(st.integers(0, 30), st.lists(spans, max_size=20))
+def test_extents_say_where_each_byte_was_last_written(limit, edits):
+    content, expected = Written(b"", limit, []), dict.fromkeys(range(limit), "lower")
+    for number, (start, size, file) in enumerate(edits):
+        if file == "cut":
+            extents.cut(content, start)
+            expected = {offset: source for offset, source in expected.items() if offset < start}
+            continue
+        at, held = start if file == "own" else number * 100, len(expected)
+        holes = extents.overwrite(content, start, start + size, file, at)
+        expected.update({start + n: (file, at + n) for n in range(size)})
+        assert holes == len(expected) - held
+    actual = dict.fromkeys(range(content.limit), "lower")
+    for start, end, file, at in content.extents:
+        actual.update({start + n: (file, at + n) for n in range(end - start)})
+    assert actual == expected
+    assert extents.bytes_held(content) == len(expected)
+    assert all(one[1] <= other[0] for one, other in zip(content.extents, content.extents[1:], strict=False))
+
+
+def test_a_journal_cut_anywhere_gives_an_earlier_state(box, library):
+    tree = library.scan(box.root)
+    os.makedirs(library.home.workspace("w"))
+
+    def reopen():
+        return Overlay(library.home, library.contents, "w", replace(tree), 0)
+
+    def state(overlay):
+        children = overlay.nodes.children(overlay.nodes.top)
+        return {name: overlay.read(node, 0, 100) for name, node in children.items()}
+
+    overlay = reopen()
+    top, states = overlay.nodes.top, [{}]
+    for step in (
+        lambda: overlay.create(top, b"a", Entry(stat.S_IFREG, 0, 1, 1, 1, 0, 0, 7, 0, b""), 1),
+        lambda: overlay.write(overlay.nodes.find(b"a"), 0, b"some text", 2),
+        lambda: overlay.rename(top, b"a", top, b"b", False, 3),
+        lambda: overlay.truncate(overlay.nodes.find(b"b"), 4, 4),
+    ):
+        step()
+        states.append(state(overlay))
+    overlay.journal.close()
+
+    journal = overlay.scratch.path(overlay.journal.name)
+    seen = []
+    for size in range(os.path.getsize(journal), -1, -1):
+        os.truncate(journal, size)
+        if (found := state(reopen())) not in seen:
+            seen.insert(0, found)
+    assert seen == states
