@@ -16,7 +16,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _AT_FDCWD = -100
 _STATX_INO_BTIME = 0x900
 # Past this many files, one flush of the filesystem is cheaper than one for each.
-_FSYNC_LIMIT = 32
+FSYNC_LIMIT = 32
 
 
 def _check(result: int, path: bytes | None = None) -> None:
@@ -57,7 +57,7 @@ def write_sparse(fd: int, chunks: Iterator[bytes]) -> None:
 def make_durable(directory: str | bytes, paths: Collection[str] | Collection[bytes] = ()) -> None:
     """Flush `directory`, and `paths` on its filesystem, to the disk. Paths that are gone are skipped."""
     with opened(directory) as top:
-        one_by_one = len(paths) <= _FSYNC_LIMIT
+        one_by_one = len(paths) <= FSYNC_LIMIT
         try:
             for path in paths if one_by_one else ():
                 flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK

@@ -11,7 +11,7 @@ from typing import IO
 
 from cowfs.errors import Fault
 from cowfs.git import program
-from cowfs.linux import make_durable
+from cowfs.linux import FSYNC_LIMIT, make_durable
 
 
 class Pool:
@@ -33,8 +33,9 @@ class Pool:
                 for name in sorted(os.listdir(directory)):
                     if len(name) == 2 or name == b"pack":
                         changed += self._link(directory, name)
-            if changed:
-                make_durable(self.objects, changed)
+            # In small groups: flushing the whole filesystem would wait for other programs' data too.
+            for start in range(0, len(changed), FSYNC_LIMIT):
+                make_durable(self.objects, changed[start : start + FSYNC_LIMIT])
 
     def _link(self, objects: bytes, name: bytes) -> list[bytes]:
         source, target = objects + b"/" + name, self.objects + b"/" + name

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+SYSTEM := fuse3 libfuse3-dev pkg-config gcc libc6-dev git python3 python3-dev python3-venv
+
+.PHONY: setup system demo test lint check-install bench lock
+
+setup: .venv/installed
+
+system:
+	@scripts/apt-install $(SYSTEM)
+
+.venv/installed: pyproject.toml requirements.lock | system
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cowfs needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	"$(BIN)/pip" install -q -r requirements.lock
+	"$(BIN)/pip" install -q --no-deps --no-build-isolation -e .
+	touch $@
+
+demo: setup
+	@PATH="$(BIN):$$PATH" scripts/demo
+
+test: setup
+	"$(BIN)/pytest" -q $(ARGS)
+
+lint: setup
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" --strict
+	"$(BIN)/lint-imports" --no-cache | tail -n 1 | grep ' 0 broken'
+
+check-install: setup
+	scripts/check-install
+
+bench: setup
+	@scripts/apt-install ripgrep fuse-overlayfs xz-utils $(if $(findstring --tree,$(ARGS)),,linux-source-6.1)
+	"$(BIN)/python" -m benchmarks $(ARGS)
+
+lock: setup
+	"$(BIN)/uv" pip compile -q --universal --python-version 3.11 --extra dev --generate-hashes \
+		--no-header --no-annotate pyproject.toml -o requirements.lock

@@ -1,0 +1,1 @@
+"""`make bench`: cowfs side by side with git worktree and fuse-overlayfs."""

@@ -1,0 +1,60 @@
+"""The trees that are measured. They are made once and reused."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+LINUX_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
+
+
+def sh(script: str, cwd: Path) -> str:
+    done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], cwd=cwd, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"failed in {cwd}: {script}\n{done.stderr}")
+    return done.stdout
+
+
+def _commit(tree: Path) -> None:
+    sh("git init -qb main && git add -A && git commit -qm import && git clean -qfdx && git gc -q", tree)
+
+
+def linux(directory: Path) -> Path:
+    tree = directory / "linux-source-6.1"
+    if not (tree / ".git").exists():
+        if not LINUX_SOURCE.exists():
+            sys.exit(f"{LINUX_SOURCE} is missing: install linux-source-6.1, or name a checkout with --tree")
+        # Debian's rule ignores the whole tree.
+        sh(rf"tar xf {LINUX_SOURCE} && sed -i '\|^/\*$|d' {tree.name}/.gitignore", directory)
+        _commit(tree)
+    return tree
+
+
+def clone(directory: Path, checkout: Path) -> Path:
+    """The benchmark publishes and resets, so it never runs in the user's own checkout."""
+    tree = directory / f"clone-{checkout.name}"
+    if not tree.exists():
+        subprocess.run(["git", "clone", "-q", checkout, tree], check=True)
+    return tree
+
+
+def small(directory: Path) -> Path:
+    tree = directory / "small"
+    if not (tree / ".git").exists():
+        for number in range(1000):
+            path = tree / f"part{number % 10}/module{number % 70}/file{number}.c"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"static int value{number};\n" * 200)
+        _commit(tree)
+    return tree
+
+
+def archive(directory: Path) -> Path:
+    """6,000 small files in 200 directories."""
+    tar = directory / "small-files.tar"
+    if not tar.exists():
+        for number in range(6000):
+            path = directory / f"unpacked/d{number % 200}/f{number}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"line {number}\n" * (number % 500))
+        sh(f"tar cf {tar.name} unpacked && rm -r unpacked", directory)
+    return tar
