@@ -41,9 +41,8 @@ def main() -> None:
             else inputs.linux(options.directory)
         )
         files = sh("git ls-files -z", tree).count("\0")
-        print(
-            f"{tree.name}: {files:,} files; Linux {platform.release()}, {os.cpu_count()} cores; {options.rounds} rounds"
-        )
+        machine = f"Linux {platform.release()}, {os.cpu_count()} cores"
+        print(f"{tree.name}: {files:,} files; {machine}; {options.rounds} rounds")
         try:
             if options.only != "scaling":
                 print("\n" + against_peers(tree, scratch, inputs.archive(options.directory), options.rounds))
@@ -65,10 +64,9 @@ def against_peers(tree: Path, scratch: Path, archive: Path, rounds: int) -> str:
     for number in range(rounds):
         for peer in peers[number % 3 :] + peers[: number % 3]:
             print(f"round {number + 1}: {peer.name}", file=sys.stderr)
-            sh(
-                'cowfs daemon stop; rm -rf "$COWFS_HOME"; git status --short; git grep -q "no such text" || sync',
-                tree,
-            )
+            sh('cowfs daemon stop; rm -rf "$COWFS_HOME"', tree)
+            # Each peer starts with the tree in the page cache and nothing waiting to be written.
+            sh("git status --short; git grep -c static; sync", tree)
             work_in_a_fork(table, peer, archive)
             whole_cycle(table, peer)
     return table.markdown([peer.name for peer in peers])

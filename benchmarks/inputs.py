@@ -15,7 +15,8 @@ def sh(script: str, cwd: Path) -> str:
 
 
 def _commit(tree: Path) -> None:
-    sh("git init -qb main && git add -A && git commit -qm import && git clean -qfdx && git gc -q", tree)
+    # With -f, so that a worktree has the same files as the other copies.
+    sh("git init -qb main && git add -Af && git commit -qm import && git gc -q", tree)
 
 
 def linux(directory: Path) -> Path:
