@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-SYSTEM := fuse3 libfuse3-dev pkg-config gcc libc6-dev git python3 python3-dev python3-venv
+SYSTEM := fuse3 libfuse3-dev pkg-config gcc libc6-dev git bubblewrap python3 python3-dev python3-venv
+# The real tools that the tests run in a mount.
+TOOLS := cargo:cargo golang-go:go nodejs:node npm:npm cmake:cmake meson:meson ninja-build:ninja git-lfs \
+	vim:vim rsync sqlite3:sqlite3 inotify-tools
 
-.PHONY: setup system demo test lint check-install bench lock
+.PHONY: setup system tools demo test lint check-install bench conformance lock
 
 setup: .venv/installed
 
@@ -19,7 +22,17 @@ system:
 demo: setup
 	@PATH="$(BIN):$$PATH" scripts/demo
 
-test: setup
+tools: setup
+	@scripts/apt-install $(TOOLS)
+
+# So that the tests need no network.
+.venv/test-inputs: .venv/installed | tools
+	"$(BIN)/pip" download -q -d .venv/wheels setuptools wheel pytest
+	npm install --silent --no-fund --no-audit --prefix .venv/node pnpm@10
+	ln -sf ../node/node_modules/.bin/pnpm .venv/bin/pnpm
+	touch $@
+
+test: .venv/test-inputs
 	"$(BIN)/pytest" -q $(ARGS)
 
 lint: setup
@@ -34,6 +47,10 @@ check-install: setup
 bench: setup
 	@scripts/apt-install ripgrep fuse-overlayfs xz-utils $(if $(findstring --tree,$(ARGS)),,linux-source-6.1)
 	"$(BIN)/python" -m benchmarks $(ARGS)
+
+conformance: setup
+	@scripts/apt-install cargo:cargo stress-ng libacl1-dev
+	PATH="$(BIN):$$PATH" scripts/conformance
 
 lock: setup
 	"$(BIN)/uv" pip compile -q --universal --python-version 3.11 --extra dev --generate-hashes \

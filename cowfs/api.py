@@ -1,17 +1,22 @@
 """The Python API. Handles hold no connection and no changing state, so threads can share them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Self
+from typing import IO, TYPE_CHECKING, Any, Literal, Self
+
+from msgspec.structs import replace
 
 from cowfs import client
 from cowfs.errors import Refused
-from cowfs.home import Home
-from cowfs.paths import show
+from cowfs.home import INSIDE_EXEC, Home
+from cowfs.paths import mentions, show
 from cowfs.protocol import requests, results
 from cowfs.protocol.requests import Address
+
+if TYPE_CHECKING:
+    from cowfs.execution.process import Execution
 
 PathLike = str | os.PathLike[str]
 
@@ -24,10 +29,13 @@ def open(path: PathLike = ".", *, root: bool = False, home: PathLike | None = No
         raise Refused("the current directory no longer exists", "`cd` to the project and try again") from None
     if not os.path.lexists(directory) and not directory.is_relative_to(Home.find(home).mounts):
         raise Refused(f"{show(directory)} does not exist", "name a directory of the project")
-    return Place(Home.find(home), Address(directory, is_root=root))
+    device = directory.stat().st_dev if INSIDE_EXEC in os.environ and directory.exists() else None
+    return Place(Home.find(home), Address(directory, is_root=root, device=device))
 
 
 def _absolute(path: PathLike) -> Path:
+    if "\0" in os.fspath(path):
+        raise Refused(f"{show(path)} is not a path", "take the NUL character out")
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
@@ -48,17 +56,23 @@ class Place:
         keep_all: bool = False,
         allow_other: bool = False,
     ) -> "Fork":
-        """Make a workspace from this place as it is now, or from the generation `source`."""
+        """Make a workspace from this place as it is now, or from `source`: a generation or a git revision."""
         mount = None if at is None else _absolute(at)
         request = requests.Fork(self._address, name, mount, source, lazy, keep_all, allow_other)
         forked = client.call(self._home, request, results.Forked)
+        names_root = mentions(os.fsencode(forked.root)).search
+        for variable in (b"PATH", b"VIRTUAL_ENV"):
+            if names_root(os.environb.get(variable, b"")):
+                forked.warnings.append(
+                    f"{variable.decode()} names the root, so tools may run its code; "
+                    f"use `cowfs exec {forked.name}`"
+                )
         return Fork(self._home, Address(self._address.directory, id=forked.id), forked)
 
     def workspace(self, name: str | None = None) -> "Workspace":
         """The workspace of that name under the same root. Without a name, this place, if it is one."""
-        own = self._address
         return Workspace(
-            self._home, own if name is None else Address(own.directory, name, is_root=own.is_root)
+            self._home, self._address if name is None else replace(self._address, name=name, id=None)
         )
 
     def agents(self) -> results.Agents:
@@ -113,6 +127,46 @@ class Workspace(Place):
     def publish(self, *, dry_run: bool = False) -> results.Published:
         """Merge its changes into the parent. Raises Conflicted and changes nothing if they clash."""
         return client.call(self._home, requests.Publish(self._address, dry_run), results.Published)
+
+    def publish_branch(self, branch: str, *, dry_run: bool = False) -> results.PublishedBranch:
+        """Hand its own commits and uncommitted work to the parent's repository as `branch`."""
+        request = requests.PublishBranch(self._address, branch, dry_run)
+        return client.call(self._home, request, results.PublishedBranch)
+
+    def run(
+        self,
+        command: Sequence[PathLike],
+        *,
+        timeout: float | None = None,
+        same_path: bool = False,
+        confine: bool = False,
+        env: Mapping[str, str] | None = None,
+        stdin: IO[Any] | None = None,
+        stdout: IO[Any] | None = None,
+        stderr: IO[Any] | None = None,
+    ) -> results.Ran:
+        """Run `command` in the workspace, which also covers the paths of the root and its other ancestors."""
+        with self.start(
+            command, same_path=same_path, confine=confine, env=env, stdio=(stdin, stdout, stderr)
+        ) as execution:
+            return execution.wait(timeout)
+
+    def start(
+        self,
+        command: Sequence[PathLike],
+        *,
+        same_path: bool = False,
+        confine: bool = False,
+        env: Mapping[str, str] | None = None,
+        stdio: Sequence[IO[Any] | None] = (None, None, None),
+    ) -> "Execution":
+        """As `run`, without waiting. Leaving the result as a context manager ends the command."""
+        from cowfs.execution.enclosure import Options
+        from cowfs.execution.process import Execution
+
+        enclosure = client.call(self._home, requests.Enclose(self._address), results.Enclosure)
+        options = Options(self._home, same_path, confine, os.environ if env is None else env)
+        return Execution(enclosure, options, command, stdio)
 
     def unmount(self, *, force: bool = False) -> results.Located:
         return client.call(self._home, requests.Unmount(self._address, force), results.Located)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cowfs.discovery import check_root, top_level
 from cowfs.errors import Fault, Refused
-from cowfs.home import Home, socket_address
+from cowfs.home import INSIDE_EXEC, Home, socket_address
 from cowfs.paths import show
 from cowfs.protocol import wire
 from cowfs.protocol.requests import Addressed, Request
@@ -74,12 +74,15 @@ def _unusable(home: Home, error: OSError) -> Refused:
 def _start(home: Home, request: Request) -> None:
     import subprocess
 
+    # It would take the workspace for the root, and could not mount.
+    if os.environ.get(INSIDE_EXEC) == home.path:
+        raise Refused("mountd cannot be reached from inside this `cowfs exec`", "run the command outside it")
     # Before the state directory is made, since it might be made inside the root.
     if isinstance(request, Addressed) and not os.path.exists(home.store):
         directory, explicit = os.fsencode(request.address.directory), request.address.is_root
         check_root(directory if explicit else top_level(directory), home, explicit=explicit)
+    prepare(home)
     try:
-        _prepare(home)
         with open(f"{home.path}/start.lock", "wb") as lock, open(home.log, "ab") as log:
             # Of many clients at once, one starts mountd and the others find it running.
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -103,8 +106,11 @@ def _start(home: Home, request: Request) -> None:
     wire.decode_reply(report[wire.HEADER_SIZE :], int)
 
 
-def _prepare(home: Home) -> None:
-    os.makedirs(home.path, mode=0o700, exist_ok=True)
+def prepare(home: Home) -> None:
+    try:
+        os.makedirs(home.path, mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise _unusable(home, error) from None
     if os.stat(home.path).st_uid != os.geteuid():
         raise Refused(
             f"the state directory {show(home.path)} belongs to another user",
@@ -112,7 +118,7 @@ def _prepare(home: Home) -> None:
         )
     # mountd takes the directory over: it sets its mode and empties parts of it.
     names = os.listdir(home.path)
-    if names and not {"start.lock", "store"}.intersection(names):
+    if names and not {"start.lock", "store", "receipt.json"}.intersection(names):
         raise Refused(
             f"the state directory {show(home.path)} already holds other files",
             "set COWFS_HOME to a new or empty directory",

@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Set for commands under `exec`, to the state directory of their workspace.
+INSIDE_EXEC = "COWFS_EXEC"
+
 
 class Home:
     def __init__(self, path: str) -> None:
@@ -11,6 +14,7 @@ class Home:
         self.store = f"{path}/store"
         self.socket = f"{path}/mountd.sock"
         self.log = f"{path}/mountd.log"
+        self.receipt = f"{path}/receipt.json"
         self.mounts = f"{path}/mounts"
         self.workspaces = f"{path}/workspaces"
         self.temporary = f"{path}/tmp"
@@ -24,8 +28,14 @@ class Home:
             path = platformdirs.user_data_dir("cowfs")
         return cls(os.path.realpath(os.path.expanduser(path)))
 
-    def pool(self, root: str) -> str:
+    def pool(self, root: str, algorithm: str) -> str:
+        return f"{self.pools(root)}/{algorithm}"
+
+    def pools(self, root: str) -> str:
         return f"{self.path}/pools/{root}"
+
+    def private_git(self, workspace: str) -> str:
+        return f"{self.workspace(workspace)}/git"
 
     def workspace(self, workspace: str) -> str:
         return f"{self.workspaces}/{workspace}"

@@ -12,22 +12,31 @@ from cowfs.paths import show
 
 _MAX_BYTES = 1 << 20
 # A cloned repository can ship a .cowfs.toml, so it may not loosen anything.
-_USER_ONLY = ("allow_other",)
+_USER_ONLY = ("allow_other", "caches")
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     exclude: tuple[str, ...] = ()
     keep_budget_mb: Annotated[int, msgspec.Meta(ge=0)] | None = None
     allow_other: bool = False
+    # What stays writable under `exec --confine`.
+    caches: tuple[str, ...] = (
+        "~/.cache",
+        "~/.cargo/git",
+        "~/.cargo/registry",
+        "~/.local/share/pnpm/store",
+        "~/.npm",
+        "~/go/pkg",
+    )
 
 
 def load_settings(root: bytes) -> Settings:
     user = _read(os.path.join(platformdirs.user_config_dir("cowfs"), "config.toml"))
-    project = _read(os.path.join(os.fsdecode(root), ".cowfs.toml"))
+    project = _read(os.path.join(os.fsdecode(root), ".cowfs.toml"), shipped=True)
     return msgspec.convert(user | {k: v for k, v in project.items() if k not in _USER_ONLY}, Settings)
 
 
-def _read(path: str) -> dict[str, Any]:
+def _read(path: str, *, shipped: bool = False) -> dict[str, Any]:
     if not os.path.isfile(path):
         return {}
     try:
@@ -37,7 +46,7 @@ def _read(path: str) -> dict[str, Any]:
             values = tomllib.loads(file.read())
         msgspec.convert(values, Settings)
     except (OSError, ValueError, msgspec.ValidationError) as error:
-        known = ", ".join(Settings.__struct_fields__)
+        known = ", ".join(name for name in Settings.__struct_fields__ if not (shipped and name in _USER_ONLY))
         raise Refused(
             f"cannot use {show(path)}: {show(str(error))}",
             f"correct the file: it is UTF-8 TOML, and its settings are {known}",

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cowfs.apply import applier
 from cowfs.apply.staging import create_staging, remove_staging, stage_copies, staging_name
+from cowfs.commits import replay
 from cowfs.errors import Conflicted, Fault, Refused
 from cowfs.merge.plan import Step
 from cowfs.paths import show
@@ -26,13 +27,14 @@ async def apply(
     operation: str,
     workspace: Workspace,
     writes: Sequence[Write],
+    moves: Sequence[replay.Move] = (),
 ) -> None:
     """Run `steps` on `target`, and save `workspace` and `writes`: all of it or none.
 
     Raises applier.Moved, with nothing changed, if the target is not what the steps expect.
     """
     places = [target, workspace] if isinstance(target, Root) else [workspace]
-    if not steps:
+    if not steps and not moves:
         await ctx.lineage.save(*places, writes=writes)
         return
     name = staging_name(target.id)
@@ -40,7 +42,7 @@ async def apply(
     try:
         await _stage(ctx, target, name, steps)
         decision = await trio.to_thread.run_sync(applier.verify, target.path, name, steps, operation)
-        pending = Pending(decision, ctx.lineage.workspace(workspace.id))
+        pending = Pending(decision, ctx.lineage.workspace(workspace.id), list(moves))
         decided = (Table.PLANS, target.id.encode(), msgspec.msgpack.encode(pending))
         await ctx.lineage.save(*places, writes=[*writes, decided])
     except BaseException:
@@ -85,6 +87,9 @@ async def _finish(ctx: Context, target: Place, pending: Pending) -> list[bytes]:
             "mend that; the next cowfs command there finishes it",
         ) from error
     notes = [_note(ctx, target, pending, f"a concurrent edit is in {show(path)}") for path in set_aside]
+    for move in pending.moves:
+        if not await trio.to_thread.run_sync(replay.carry_out, move):
+            notes.append(_note(ctx, target, pending, "HEAD stayed where it was: a commit was made meanwhile"))
     await ctx.lineage.save(writes=[(Table.PLANS, target.id.encode(), None), *notes])
     await trio.to_thread.run_sync(remove_staging, target.path + b"/" + decision.staging)
     return set_aside
@@ -107,7 +112,10 @@ async def recover(ctx: Context, target: Place, *, tidy: bool = False) -> None:
         note = _note(ctx, target, pending, "its staged files were removed before it finished; run it again")
         async with ctx.locks.hold(before.id):
             live = [ctx.lineage.workspace(before.id)] if ctx.lineage.is_live(before.id) else []
-            reverted = [replace(each, base=before.base, rebasing=before.rebasing) for each in live]
+            reverted = [
+                replace(each, base=before.base, rebasing=before.rebasing, repositories=before.repositories)
+                for each in live
+            ]
             await ctx.lineage.save(*reverted, writes=[(Table.PLANS, target.id.encode(), None), note])
 
 

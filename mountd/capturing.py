@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 
 import trio
 from msgspec.structs import replace
 
+from cowfs.errors import Refused
 from cowfs.fuse import mounting
 from cowfs.linux import opened, shared_mappings
 from cowfs.overlay.classify import Classified, classify
@@ -31,6 +31,14 @@ async def capture_place(ctx: Context, id: str, suspects: Iterable[bytes] = ()) -
     root: Root = await ctx.roots.scan(place, suspects)
     assert root.tree
     return root, root.tree
+
+
+async def tree_if_readable(ctx: Context, id: str) -> Entry | None:
+    """A root that is gone or unreadable must not hide the state of its workspaces."""
+    with suppress(Refused):
+        async with ctx.locks.hold(id):
+            return (await capture_place(ctx, id))[1]
+    return None
 
 
 async def capture_workspace(ctx: Context, id: str, *, logged: bool = True) -> Workspace:
@@ -62,21 +70,28 @@ async def _capture_journal(ctx: Context, workspace: Workspace, logged: bool) -> 
 
 
 async def _store(ctx: Context, workspace: Workspace, frozen: Frozen, logged: bool) -> Classified | None:
-    excludes = await ctx.roots.excludes(workspace)
-    new_rules = excludes != workspace.excludes
-    if frozen.segment == workspace.segment and not new_rules:
+    differ = ctx.differ(workspace)
+
+    def sort_out() -> tuple[Classified, bytes]:
+        excludes = ctx.git.excludes(workspace)
+        new_rules = excludes != workspace.excludes
+        result = Classified(workspace.tree, set())
+        if new_rules or frozen.segment != workspace.segment:
+            result = classify(
+                differ,
+                frozen,
+                previous=workspace.tree,
+                base=workspace.base,
+                excludes=excludes,
+                new_rules=new_rules,
+            )
+        return result._replace(
+            tree=ctx.git.with_added_files(workspace, result.tree, differ.algorithm)
+        ), excludes
+
+    classified, excludes = await trio.to_thread.run_sync(sort_out)
+    if (classified.tree, frozen.segment, excludes) == (workspace.tree, workspace.segment, workspace.excludes):
         return None
-    classified = await trio.to_thread.run_sync(
-        partial(
-            classify,
-            ctx.differ(workspace),
-            frozen,
-            previous=workspace.tree,
-            base=workspace.base,
-            excludes=excludes,
-            new_rules=new_rules,
-        )
-    )
     captured = replace(workspace, tree=classified.tree, segment=frozen.segment, excludes=excludes)
     generation = ctx.history.generation(captured, captured.tree)
     await ctx.lineage.save(

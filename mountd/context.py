@@ -3,6 +3,7 @@
 import trio
 
 from cowfs.home import Home
+from cowfs.installation import code_digest
 from cowfs.protocol import results
 from cowfs.store.store import Store
 from cowfs.tree.contents import Contents
@@ -11,6 +12,7 @@ from cowfs.tree.trees import Trees
 from mountd.history import History
 from mountd.lineage import Lineage
 from mountd.locks import Locks
+from mountd.private_git import PrivateGit
 from mountd.records import Place, Workspace
 from mountd.roots import Roots
 from mountd.spare import Spare
@@ -20,9 +22,12 @@ from mountd.supervisor import Supervisor
 class Context:
     def __init__(self, home: Home, store: Store, spare: Spare, nursery: trio.Nursery) -> None:
         self.home = home
+        self.code = code_digest()
         self.store = store
         self.trees = Trees(store)
         self.contents = Contents(home, store)
+        self.nursery = nursery
+        self.git = PrivateGit(home, self.trees, self.contents)
         self.history = History(store)
         self.locks = Locks()
         self.lineage = Lineage(home, store)
@@ -31,6 +36,12 @@ class Context:
 
     def differ(self, place: Place) -> Differ:
         return Differ(self.trees, self.contents, self.lineage.root_of(place).algorithm)
+
+    def merge_differ(self, workspace: Workspace) -> Differ:
+        """Blind to what the last scan left out of the parent, which is neither deleted nor free to write."""
+        root = self.lineage.root_of(workspace)
+        exclude = self.roots.reader(root).exclude if workspace.parent == root.id else None
+        return Differ(self.trees, self.contents, root.algorithm, exclude)
 
     def state(self, workspace: Workspace) -> results.State:
         if not self.supervisor.running(workspace):

@@ -77,4 +77,4 @@ async def _restore(ctx: Context, place: Root | Workspace) -> None:
                 await ctx.supervisor.provider(place)
             await recover(ctx, place, tidy=True)
     except Exception as error:
-        log.error("cannot restore %s: %s", place.id, streams.explain(error))
+        log.warning("cannot restore %s: %s", place.id, streams.explain(error))

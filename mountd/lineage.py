@@ -11,7 +11,8 @@ from cowfs.discovery import check_root, top_level
 from cowfs.errors import Refused
 from cowfs.git.repository import Repository
 from cowfs.home import Home
-from cowfs.paths import show, within
+from cowfs.linux import mounts
+from cowfs.paths import quote, show, within
 from cowfs.protocol.requests import Address
 from cowfs.store.store import Store, Table, Write
 from mountd.records import Place, Root, Workspace, new_id
@@ -27,7 +28,7 @@ def bare_name(name: str) -> str:
 def check_name(name: str) -> None:
     if len(name.encode()) > MAX_NAME or not _NAME.fullmatch(name):
         raise Refused(
-            f"'{show(name[:80])}' cannot be the name of a workspace",
+            f"{quote(name)} cannot be the name of a workspace",
             f"use up to {MAX_NAME} letters, digits and . _ - + @, starting with a letter or digit",
         )
 
@@ -62,11 +63,23 @@ class Lineage:
             )
         return self._workspaces[id]
 
+    def even_if_trashed(self, id: str) -> Place:
+        if id in self._roots or id in self._workspaces:
+            return self.place(id)
+        return msgspec.msgpack.decode(
+            self._store.record(Table.WORKSPACES, id.encode()) or b"", type=Workspace
+        )
+
     def is_live(self, id: str) -> bool:
         return id in self._workspaces
 
     def root_of(self, place: Place) -> Root:
         return self._roots[place.id if isinstance(place, Root) else place.root]
+
+    def root_above(self, root: Root) -> Root | None:
+        """Another root with workspaces that holds this one."""
+        roots = (self._roots[each.root] for each in self._workspaces.values() if each.root != root.id)
+        return next((other for other in roots if within(root.path, other.path)), None)
 
     def below(self, place: Place) -> list[Workspace]:
         """Its descendants, each before its own."""
@@ -109,6 +122,10 @@ class Lineage:
         """The place that holds the caller's directory. A new root is registered."""
         directory = os.fsencode(address.directory)
         inside = [each for each in self._workspaces.values() if within(directory, each.path)]
+        # Under `exec`, a workspace is also at the paths of its ancestors.
+        if address.device is not None and self._workspaces:
+            paths = {mount.path for mount in mounts() if mount.device == address.device}
+            inside = [each for each in self._workspaces.values() if each.path in paths] or inside
         if inside:
             return inside[0]
         if within(directory, os.fsencode(self._home.path)):
@@ -156,7 +173,7 @@ class Lineage:
         workspace = self.named(root, address.name)
         if workspace is None:
             raise Refused(
-                f"{show(root.path)} has no workspace named '{show(address.name[:80])}'",
+                f"{show(root.path)} has no workspace named {quote(address.name)}",
                 "`cowfs agents` lists those that it has",
             )
         return workspace

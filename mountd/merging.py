@@ -1,5 +1,6 @@
 """What publish and rebase share."""
 
+import shlex
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -25,7 +26,7 @@ async def until_still(attempt: Callable[[list[bytes]], Awaitable[T]]) -> T:
         except Moved as error:
             moved = [*moved, *error.paths]
     raise Refused(
-        f"{show(moved[-1])} keeps changing, or is left out of forks by the `exclude` setting",
+        f"{show(moved[-1])} keeps changing",
         "stop what is writing to it and try again; nothing was changed",
     )
 
@@ -48,7 +49,8 @@ def check_mergeable(ctx: Context, workspace: Workspace, verb: str) -> None:
         )
     root = ctx.lineage.root_of(workspace)
     if workspace.parent == root.id and not ctx.roots.is_original(workspace):
+        mount = shlex.quote(show(workspace.path))
         raise Refused(
             f"cannot {verb} {workspace.name}: {show(root.path)} was removed or replaced since the fork",
-            f"move the original back, or carry the work over with `cowfs diff {workspace.name} | git apply`",
+            f"move it back, or in another checkout run `cowfs -C {mount} diff | git apply`",
         )

@@ -25,6 +25,8 @@ def check_mount_point(ctx: Context, root: Root, path: bytes, *, chosen: bool, ow
             "give --at a new or empty directory outside the project" if chosen else "empty it, or use --at",
         )
 
+    if re.search(rb"[\0-\x1f]", path):
+        raise refuse("its path holds a control character")
     others = [each for each in ctx.lineage.workspaces() if each.id != own]
     if any(within(path, each.path) for each in (root, *map(ctx.lineage.root_of, others))):
         raise refuse("it lies inside a root")

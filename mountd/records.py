@@ -6,8 +6,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from cowfs.apply.applier import Decision
+from cowfs.commits.replay import Move
+from cowfs.git.repository import Head
 from cowfs.merge.plan import Clash
-from cowfs.protocol import results
 from cowfs.tree.entry import Entry
 
 
@@ -29,6 +30,14 @@ class Root(Struct, frozen=True):
     unsettled: list[bytes] = []
 
 
+class PrivateRepository(Struct, frozen=True):
+    prefix: bytes
+    git_dir: bytes
+    algorithm: str
+    # The parent's HEAD at the fork or last rebase. Commits on top of it are the workspace's own.
+    base: Head
+
+
 class Rebasing(Struct, frozen=True):
     """A rebase that left conflicts."""
 
@@ -37,6 +46,9 @@ class Rebasing(Struct, frozen=True):
     tree: Entry
     base: Entry
     result: Entry
+    repositories: list[PrivateRepository]
+    moves: list[Move]
+    from_revision: bool
 
 
 class Workspace(Struct, frozen=True):
@@ -53,12 +65,21 @@ class Workspace(Struct, frozen=True):
     base: Entry
     # As last captured; the journal from `segment` on has what happened since.
     tree: Entry
-    segment: int
+    segment: int = 0
     # The ignore rules from outside the tree that `tree` was classified by.
-    excludes: bytes
+    excludes: bytes = b""
+    repositories: list[PrivateRepository] = []
+    # Its base is a git revision, not a state of the parent, so its files cannot be merged there.
+    from_revision: bool = False
+    # The commit that `publish --branch` last gave each branch.
+    published: dict[str, bytes] = {}
     mounted: bool = True
     rebasing: Rebasing | None = None
     trashed: float | None = None
+
+    @property
+    def top_repository(self) -> PrivateRepository | None:
+        return next((each for each in self.repositories if not each.prefix), None)
 
 
 Place = Root | Workspace
@@ -70,8 +91,4 @@ class Pending(Struct, frozen=True):
     decision: Decision
     # The workspace whose base the decision moved, as it was before.
     workspace: Workspace
-
-
-class Logged(Struct, frozen=True):
-    place: str
-    event: results.Event
+    moves: list[Move]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from cowfs.git.objects import Commit
 from cowfs.merge.plan import Clash, Step
-from cowfs.paths import show
+from cowfs.paths import is_git, show, split
 from cowfs.protocol import results
 from cowfs.tree.diff import Change
 from mountd.records import as_path
@@ -20,7 +21,8 @@ _REASONS = {
 
 
 def changes(items: Iterable[Change | Step]) -> list[results.Change]:
-    files = [item for item in items if not any(entry and entry.is_dir for entry in (item.old, item.new))]
+    files = [item for item in items if not (isinstance(item, Step) and item.is_about_a_directory)]
+    files = [item for item in files if not is_git(split(item.path)[1])]
     return [
         results.Change(as_path(item.path), "deleted" if not item.new else "modified" if item.old else "added")
         for item in sorted(files, key=lambda item: item.path)
@@ -29,6 +31,10 @@ def changes(items: Iterable[Change | Step]) -> list[results.Change]:
 
 def conflicts(clashes: Iterable[Clash]) -> list[results.Conflict]:
     return [results.Conflict(as_path(clash.path), clash.kind, clash.lines) for clash in clashes]
+
+
+def commits(found: Iterable[Commit]) -> list[results.Commit]:
+    return [results.Commit(each.id.decode(), each.subject.decode(errors="replace")) for each in found]
 
 
 def describe(clashes: list[Clash]) -> str:

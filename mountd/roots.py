@@ -8,8 +8,7 @@ from functools import partial
 import trio
 from msgspec.structs import replace
 
-from cowfs.errors import CowfsError, Refused
-from cowfs.git.repository import Repository
+from cowfs.errors import Refused
 from cowfs.home import Home
 from cowfs.linux import directory_identity
 from cowfs.paths import show
@@ -110,20 +109,6 @@ class Roots:
                 self.keep_in_background(root)
         except Exception as error:
             log.info("not keeping ignored files: %s", explain(error))
-
-    async def excludes(self, workspace: Workspace) -> bytes:
-        """The root's ignore rules from outside its tree; the last known ones if it cannot be asked."""
-        root = self._lineage.root_of(workspace)
-        if not self.is_original(workspace):
-            return workspace.excludes
-        checkout = self.reader(root).root.checkouts.get(b"")
-        try:
-            repository = (
-                checkout.repository if checkout else await trio.to_thread.run_sync(Repository.at, root.path)
-            )
-            return await trio.to_thread.run_sync(repository.excludes) if repository else b""
-        except CowfsError:
-            return workspace.excludes
 
     def is_original(self, workspace: Workspace) -> bool:
         """Whether the root is still the directory that the workspace was forked from."""

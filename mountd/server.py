@@ -17,10 +17,12 @@ from mountd.operations import (
     daemon,
     diff,
     discard,
+    enclose,
     fork,
     log,
     mount,
     publish,
+    publish_branch,
     rebase,
     status,
 )
@@ -28,6 +30,7 @@ from mountd.operations import (
 _OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[object]]] = {
     requests.Capture: capture.capture,
     requests.Discard: discard.discard,
+    requests.Enclose: enclose.enclose,
     requests.Fork: fork.fork,
     requests.GetDaemon: daemon.status,
     requests.GetDiff: diff.diff,
@@ -37,6 +40,7 @@ _OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[obj
     requests.Locate: mount.locate,
     requests.Mount: mount.mount,
     requests.Publish: publish.publish,
+    requests.PublishBranch: publish_branch.publish_branch,
     requests.Rebase: rebase.rebase,
     requests.Unmount: mount.unmount,
 }

@@ -9,7 +9,7 @@ from typing import TypeVar
 import trio
 from msgspec.structs import replace
 
-from cowfs.errors import Fault
+from cowfs.errors import Fault, Refused
 from cowfs.fuse import mounting
 from cowfs.home import Home
 from cowfs.paths import show
@@ -141,5 +141,8 @@ class Supervisor:
 
 
 def _clear_mount_point(path: bytes) -> None:
+    was_mounted = mounting.device_of(path) is not None
     mounting.unmount(path, even_if_busy=True)
     os.makedirs(path, exist_ok=True)
+    if not was_mounted and os.listdir(path):
+        raise Refused(f"cannot mount at {show(path)}: it is not empty", "empty it, or use `cowfs mount --at`")

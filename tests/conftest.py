@@ -25,8 +25,10 @@ def scratch(monkeypatch):
     path = Path(tempfile.mkdtemp(prefix="cowfs-test-")).resolve()
     (path / "home").mkdir()
     for name in list(os.environ):
-        if name.startswith(("GIT_", "XDG_", "MAKE")) or name == "MFLAGS":
+        if name.startswith(("GIT_", "XDG_", "MAKE", "CARGO_", "VIRTUAL_ENV")) or name == "MFLAGS":
             monkeypatch.delenv(name)
+    # rustup's cargo cannot find its compiler without it.
+    monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup")))
     monkeypatch.setenv("HOME", str(path / "home"))
     monkeypatch.setenv("COWFS_HOME", str(path / "state"))
     (path / "home/.gitconfig").write_text(

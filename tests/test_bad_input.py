@@ -170,6 +170,11 @@ def test_misuse_of_the_command_line(box):
         assert f"cowfs {command}" in box.cowfs(command, "--help").stdout.partition("example:")[2]
 
 
+def test_a_result_that_cannot_be_written(box):
+    error = box.run(["sh", "-c", "cowfs daemon status > /dev/full"], code=3).stderr
+    assert "No space left" in error and len(error.splitlines()) == 2
+
+
 def test_garbage_on_the_socket_harms_nobody(box):
     pid = box.json("daemon", "start")["pid"]
     for garbage in (b"", b"\xff" * 8, b"\0\0\0\3abc", b"\0\0\0\1\x80"):

@@ -27,7 +27,7 @@ def serves(path):
 
 
 def test_mountd_starts_on_first_use_and_outlives_its_starter(box):
-    assert box.json("daemon", "status") == {"pid": None, "providers": []}
+    assert box.json("daemon", "status")["pid"] is None
     assert not box.home.exists()
     command = f"{BIN}/cowfs fork w; sleep 100"
     with subprocess.Popen(

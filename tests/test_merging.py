@@ -155,6 +155,40 @@ def test_a_conflict_is_resolved_in_the_workspace(box):
     assert box.sh("cat text other") == "resolved\nnew\n"
 
 
+def test_a_discarded_conflict_is_still_one_when_it_comes_back(box):
+    box.commit({"text": LINES})
+    box.sh("sed -i 's/line 3/child/' text", box.fork())
+    box.sh("sed -i 's/line 3/parent/' text")
+    box.refused("rebase", "w", code=1)
+    mount = box.fork("w", "--from", box.json("discard", "w")["generations"]["w"])
+    assert "left conflicts" in box.refused("publish", "w")
+    box.cowfs("rebase", "w", "--abort")
+    assert (mount / "text").read_text() == LINES.replace("line 3", "child")
+
+
+def test_an_abort_keeps_edits_to_files_that_were_not_in_conflict(box):
+    box.commit({"text": LINES, "both": LINES, "untouched": "old\n"})
+    mount = box.fork()
+    box.sh("sed -i 's/line 3/child/' text", mount)
+    box.sh("sed -i 's/line 3/parent/' text; echo parent | tee -a both added untouched")
+    box.refused("rebase", "w", code=1)
+    box.sh("echo mine | tee -a both added; echo half resolved > text", mount)
+    assert len(box.json("rebase", "w", "--abort")["warnings"]) == 2
+    assert (mount / "text").read_text() == LINES.replace("line 3", "child")
+    assert box.sh("tail -qn1 both added untouched", mount) == "mine\nmine\nold\n"
+
+
+def test_a_path_excluded_after_the_fork_is_neither_deleted_nor_published(box):
+    box.commit({"data/a": "a", "data/b": "b"})
+    mount = box.fork()
+    box.write({".cowfs.toml": 'exclude = ["data"]'})
+    box.write({"data/a": "edited", "other": "other"}, mount)
+    box.cowfs("rebase", "w")
+    assert "data/a" in box.json("publish", "w")["warnings"][0]
+    assert box.sh("cat data/*", mount) == "editedb"
+    assert box.sh("cat data/* other") == "abother"
+
+
 def test_publishing_twice_does_not_take_back_the_parents_edits(box):
     box.commit({"text": LINES})
     mount = box.fork()

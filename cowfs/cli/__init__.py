@@ -25,6 +25,9 @@ _COMMANDS = {
     "unmount": "stop serving a workspace",
     "mount": "serve a workspace again",
     "discard": "move a workspace and its descendants to the trash",
+    "exec": "run a command in a workspace, which also covers the root's path",
+    "doctor": "check the installation",
+    "qualify": "test this platform on real mounts, and write a receipt",
     "daemon": "start, stop or inspect mountd",
 }
 _ALIASES = {"list": "agents"}
@@ -59,7 +62,7 @@ def run(words: Sequence[str]) -> int:
     except Exception as error:
         known = error if isinstance(error, CowfsError) else Fault(show(repr(error)), "this is a bug in cowfs")
         out.error(known)
-        return next(code for kind, code in _EXIT_CODES.items() if isinstance(known, kind))
+        return out.failure_code or next(code for kind, code in _EXIT_CODES.items() if isinstance(known, kind))
 
 
 def _dispatch(words: Sequence[str], rest: list[str], out: Output) -> int:
@@ -86,6 +89,7 @@ def _dispatch(words: Sequence[str], rest: list[str], out: Output) -> int:
         top.error(f"there is no command '{name}'")
 
     command = import_module(f"cowfs.cli.{name}")
+    out.failure_code = getattr(command, "FAILURE_CODE", None)
     parser = _Parser(f"cowfs {name}", command.__doc__, f"example:\n  {command.EXAMPLE}")
     command.configure(parser)
     takes_rest = parser.get_default("rest") is not None

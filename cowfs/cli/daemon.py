@@ -19,4 +19,6 @@ def run(arguments: Namespace, out: Output) -> None:
         daemon = _ACTIONS[arguments.action]()
     lines = [f"mountd is running as pid {daemon.pid}" if daemon.pid else "mountd is not running"]
     lines += [f"  {each.name}: pid {each.pid}, at {show(each.mount)}" for each in daemon.providers]
+    if arguments.action == "stop" and daemon.code:
+        lines = ["stopped mountd, and unmounted every workspace"]
     out.result(daemon, lines)

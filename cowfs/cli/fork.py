@@ -14,7 +14,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--root", metavar="DIR", action="append", default=[], help="fork exactly this directory"
     )
-    parser.add_argument("--from", dest="source", metavar="GEN", help="start from this generation")
+    parser.add_argument(
+        "--from", dest="source", metavar="GEN|REV", help="start from a generation or a git revision"
+    )
     parser.add_argument(
         "--lazy", action="store_true", help="without git: keep source files in the background"
     )
@@ -35,6 +37,5 @@ def run(arguments: Namespace, out: Output) -> None:
             keep_all=arguments.keep_all,
             allow_other=arguments.allow_other,
         ).forked
-    for warning in forked.warnings:
-        out.note(f"warning: {warning}")
+    out.warn(forked.warnings)
     out.result(forked, [str(forked.mount)])

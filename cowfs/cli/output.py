@@ -3,13 +3,13 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import msgspec
 
-from cowfs.errors import Conflicted, CowfsError
+from cowfs.errors import Conflicted, CowfsError, Fault
 from cowfs.paths import show
-from cowfs.protocol.results import Change, Conflict
+from cowfs.protocol.results import Change, Commit, Conflict
 
 _PROGRESS_DELAY = 0.7
 
@@ -17,6 +17,8 @@ _PROGRESS_DELAY = 0.7
 class Output:
     def __init__(self, *, json: bool) -> None:
         self.json = json
+        # For a command whose other exit codes are not its own.
+        self.failure_code: int | None = None
 
     def result(self, document: object, lines: Iterable[str] = ()) -> None:
         """The document under --json, else the lines."""
@@ -28,11 +30,21 @@ class Output:
         self.write(b"".join(os.fsencode(line) + b"\n" for line in lines))
 
     def write(self, data: bytes) -> None:
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+        try:
+            # Not sys.stdout, whose buffer would fail a second time on the way out.
+            with open(1, "wb", closefd=False) as stdout:
+                stdout.write(data)
+        except OSError as error:
+            raise Fault(
+                f"cannot write the result: {error.strerror}", "send the output somewhere else"
+            ) from None
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr)
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self.note(f"warning: {warning}")
 
     def error(self, error: CowfsError) -> None:
         document: dict[str, object] = {"error": error.cause, "hint": error.hint}
@@ -40,7 +52,8 @@ class Output:
         if isinstance(error, Conflicted):
             document |= {"conflicts": error.conflicts, "operation": error.operation}
             lines = conflict_lines(error.conflicts)
-        self.result(document, lines)
+        with suppress(Fault):
+            self.result(document, lines)
         self.note(f"error: {error.cause}\nhint: {error.hint}")
 
     @contextmanager
@@ -75,6 +88,10 @@ def change_lines(changes: Iterable[Change]) -> list[str]:
 
 def conflict_lines(conflicts: Iterable[Conflict]) -> list[str]:
     return [f"U\t{show(conflict.path)} ({conflict.kind})" for conflict in conflicts]
+
+
+def commit_lines(commits: Iterable[Commit]) -> list[str]:
+    return [f"{commit.id[:12]} {show(commit.subject)}" for commit in commits]
 
 
 def count(number: int, noun: str) -> str:

@@ -23,6 +23,7 @@ def run(arguments: Namespace, out: Output) -> None:
         else:
             done = workspace.abort_rebase() if arguments.abort else workspace.rebase()
     out.result(done, change_lines(done.changes))
+    out.warn(done.warnings)
     if arguments.resolved:
         out.note(f"the conflicts of {done.name} are resolved")
     elif not done.operation:

@@ -52,6 +52,7 @@ def attributes(node: Node) -> EntryAttributes:
     result.st_nlink = entry.nlink
     result.st_uid = entry.uid
     result.st_gid = entry.gid
+    result.st_rdev = entry.device
     result.st_size = entry.size
     result.st_blocks = entry.blocks
     result.st_atime_ns = entry.atime

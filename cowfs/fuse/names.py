@@ -50,9 +50,7 @@ class NameHandlers(Handlers):
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
-        if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
-            raise FUSEError(errno.EPERM)
-        return self._create(parent_inode, name, mode, b"", ctx)
+        return self._create(parent_inode, name, mode, b"", ctx, rdev)
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
@@ -65,11 +63,11 @@ class NameHandlers(Handlers):
         return self._create(parent_inode, name, stat.S_IFLNK | 0o777, target, ctx)
 
     def _create(
-        self, parent: int, name: bytes, mode: int, content: bytes, ctx: RequestContext
+        self, parent: int, name: bytes, mode: int, content: bytes, ctx: RequestContext, device: int = 0
     ) -> EntryAttributes:
         directory, now = self.nodes[parent], time_ns()
         inode = self.overlay.nodes.new_inode()
-        entry = Entry(mode, len(content), now, now, now, ctx.uid, ctx.gid, inode, 0, content)
+        entry = Entry(mode, len(content), now, now, now, ctx.uid, ctx.gid, inode, 0, content, device=device)
         inherits = directory.entry.mode & stat.S_ISGID
         if inherits:
             entry.gid = directory.entry.gid

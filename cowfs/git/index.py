@@ -20,7 +20,7 @@ class Index:
     """Its answers are claims until `refuted` has been asked; the slow checks run meanwhile."""
 
     def __init__(self, repository: Repository, pool: Pool, executor: Executor) -> None:
-        filled = executor.submit(pool.fill, repository.common_dir + b"/objects", repository.algorithm)
+        filled = executor.submit(pool.fill, repository)
         self._written = os.stat(repository.index).st_mtime_ns
         rows = _ENTRY.findall(repository.run("ls-files", "-z", "--stage", "--debug"))
         self._rows = {row[1]: row for row in rows}

@@ -20,8 +20,8 @@ def render(old: Iterable[Version], new: Iterable[Version], algorithm: str, optio
         for branch, versions in ((b"old", old), (b"new", new)):
             stream.write(b"commit refs/heads/%s\ncommitter cowfs <> 0 +0000\ndata 0\n" % branch)
             for version in versions:
-                quoted = b"".join(b"\\%03o" % byte for byte in version.path)
-                stream.write(b'M %o inline "%s"\ndata %d\n' % (version.mode, quoted, version.size))
+                path = program.quote(version.path)
+                stream.write(b"M %o inline %s\ndata %d\n" % (version.mode, path, version.size))
                 stream.writelines(version.chunks)
         stream.seek(0)
         git = ["--git-dir", git_dir, "-c", "core.compression=0", "-c", "fastimport.unpackLimit=0"]

@@ -1,17 +1,23 @@
 """Hard links to a root's git objects, so that `git gc` in the root cannot take them."""
 
+import glob
 import os
 import shutil
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO
 
 from cowfs.errors import Fault
 from cowfs.git import program
+from cowfs.git.repository import Repository, stamp
 from cowfs.linux import FSYNC_LIMIT, make_durable
+
+_SETTLED = 2 * 10**9
+_IN_PACK_DIRECTORY = (b".pack", b".idx", b".promisor")
 
 
 class Pool:
@@ -19,46 +25,38 @@ class Pool:
         self.path = path
         self.objects = os.fsencode(path) + b"/objects"
         self._lock = threading.Lock()
+        self._taken: dict[bytes, object] = {}
         self._reader: subprocess.Popen[bytes] | None = None
 
-    def fill(self, objects: bytes, algorithm: str) -> None:
-        """Take in what a repository's object directory holds now, and what it borrows."""
+    def fill(self, repository: Repository) -> None:
+        """Take in the objects that a repository holds now, and those that it borrows."""
         with self._lock:
             changed = []
             if not os.path.exists(f"{self.path}/HEAD"):
-                program.create_bare(self.path, algorithm)
+                program.create_bare(self.path, repository.algorithm)
                 changed += [b"../config", b"../HEAD", b".."]
-            for directory in _with_alternates(objects, set()):
+            for objects in _with_alternates(repository.objects, {self.objects}):
                 # Loose objects first: a concurrent repack moves them into a pack, never out.
-                for name in sorted(os.listdir(directory)):
+                for name in sorted(os.listdir(objects)):
                     if len(name) == 2 or name == b"pack":
-                        changed += self._link(directory, name)
+                        changed += self._link(objects + b"/" + name, self.objects + b"/" + name)
+            # git-lfs looks beside an alternate's objects too.
+            for directory in _lfs_directories(repository.common_dir):
+                changed += self._link(repository.common_dir + directory, os.fsencode(self.path) + directory)
             # In small groups: flushing the whole filesystem would wait for other programs' data too.
             for start in range(0, len(changed), FSYNC_LIMIT):
                 make_durable(self.objects, changed[start : start + FSYNC_LIMIT])
 
-    def _link(self, objects: bytes, name: bytes) -> list[bytes]:
-        source, target = objects + b"/" + name, self.objects + b"/" + name
-        os.makedirs(target, exist_ok=True)
-        try:
-            missing = set(os.listdir(source)).difference(os.listdir(target))
-        except FileNotFoundError:
+    def _link(self, source: bytes, target: bytes) -> list[bytes]:
+        seen = stamp(source)
+        if seen is None or self._taken.get(source) == seen:
             return []
-        if name == b"pack":
-            missing = {file for file in missing if file.endswith((b".pack", b".idx"))}
-        changed = []
-        # git finds a pack by its .idx, so that comes second.
-        for file in sorted(missing, reverse=True):
-            if file.startswith((b"tmp_", b".tmp")):
-                continue
-            with suppress(FileNotFoundError):
-                try:
-                    os.link(source + b"/" + file, target + b"/" + file)
-                except OSError:
-                    shutil.copyfile(source + b"/" + file, self.objects + b"/incoming")
-                    os.rename(self.objects + b"/incoming", target + b"/" + file)
-                    changed.append(name + b"/" + file)
-        return [*changed, name] if missing else []
+        # A directory that changed just now may change again with the same stamp.
+        settled = seen[2] < time.time_ns() - _SETTLED
+        changed = _link_missing(source, target)
+        if settled:
+            self._taken[source] = seen
+        return changed
 
     def sizes(self, blobs: Iterable[bytes]) -> list[bytes]:
         """For each hexadecimal id its size in decimal, or some other text if it is not here."""
@@ -99,6 +97,41 @@ class Pool:
             self._reader.kill()
             self._reader.communicate()
             self._reader = None
+
+
+def link_lfs_objects(source: bytes, target: bytes) -> None:
+    """From one git directory to another."""
+    for directory in _lfs_directories(source):
+        _link_missing(source + directory, target + directory)
+
+
+def _lfs_directories(git_dir: bytes) -> list[bytes]:
+    return [b"/" + path for path in glob.glob(b"lfs/objects/??/??", root_dir=git_dir)]
+
+
+def _link_missing(source: bytes, target: bytes) -> list[bytes]:
+    """Copies where links are impossible. Returns the paths that are not yet on the disk."""
+    os.makedirs(target, exist_ok=True)
+    try:
+        missing = set(os.listdir(source)).difference(os.listdir(target))
+    except FileNotFoundError:
+        return []
+    changed = set()
+    # git finds a pack by its .idx, so that comes last.
+    for name in sorted(missing, reverse=True):
+        is_extra = source.endswith(b"/pack") and not name.endswith(_IN_PACK_DIRECTORY)
+        if is_extra or name.startswith((b"tmp_", b".tmp")):
+            continue
+        old, new = source + b"/" + name, target + b"/" + name
+        with suppress(FileNotFoundError):
+            try:
+                os.link(old, new)
+            except OSError:
+                shutil.copyfile(old, target + b"/tmp_cowfs")
+                os.rename(target + b"/tmp_cowfs", new)
+                changed.add(new)
+            changed.add(target)
+    return list(changed)
 
 
 def _with_alternates(objects: bytes, seen: set[bytes]) -> Iterator[bytes]:

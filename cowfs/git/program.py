@@ -76,6 +76,11 @@ def memory_file(data: bytes = b"") -> IO[bytes]:
     return file
 
 
+def quote(path: bytes) -> bytes:
+    """As git reads a path from a line, whatever bytes it holds."""
+    return b'"%s"' % b"".join(b"\\%03o" % byte for byte in path)
+
+
 def create_bare(path: str, algorithm: str) -> None:
     """The least that git takes for a repository; `git init` would cost a process."""
     for directory in ("objects/pack", "refs"):

@@ -16,6 +16,10 @@ class Step(Struct, array_like=True, frozen=True):
     old: Entry | None
     new: Entry | None
 
+    @property
+    def is_about_a_directory(self) -> bool:
+        return any(entry and entry.is_dir for entry in (self.old, self.new))
+
 
 class Clash(Struct, array_like=True, frozen=True):
     """A conflict at one path."""

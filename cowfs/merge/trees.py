@@ -1,6 +1,6 @@
 """Merging their changes since the base into our tree."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec.structs import replace
 
@@ -18,10 +18,14 @@ def merge_trees(
     ours: Entry,
     theirs: Entry,
     labels: tuple[str, str] = ("ours", "theirs"),
-    theirs_win: bool = False,
+    take_theirs: Container[bytes] | None = None,
 ) -> Plan:
-    """`ours` is the target. With `theirs_win`, a file in conflict becomes their version."""
-    merge = _Merge(differ, ours, theirs, labels, theirs_win)
+    """`ours` is the target.
+
+    With `take_theirs` no marker is written: a conflict at one of those paths becomes their version,
+    and any other leaves ours.
+    """
+    merge = _Merge(differ, ours, theirs, labels, take_theirs)
     incoming = [*differ.source_paths(base, theirs), *_ignored_by_them_alone(differ, base, ours, theirs)]
     incoming = [c for c in incoming if not (c.new and differ.contents.is_lost(c.new.content))]
     for change in incoming:
@@ -43,14 +47,19 @@ def _ignored_by_them_alone(differ: Differ, base: Entry, ours: Entry, theirs: Ent
 
 class _Merge:
     def __init__(
-        self, differ: Differ, ours: Entry, theirs: Entry, labels: tuple[str, str], theirs_win: bool
+        self,
+        differ: Differ,
+        ours: Entry,
+        theirs: Entry,
+        labels: tuple[str, str],
+        take_theirs: Container[bytes] | None,
     ) -> None:
         self._differ = differ
         self._trees = differ.trees
         self._ours = ours
         self._theirs = theirs
         self._labels = labels
-        self._theirs_win = theirs_win
+        self._take_theirs = take_theirs
         self._puts: dict[bytes, Step] = {}
         self._deletes: dict[bytes, Step] = {}
         self.conflicts: dict[bytes, Clash] = {}
@@ -70,7 +79,9 @@ class _Merge:
             self._conflict(path, "obstacle")
             return
         result = theirs if same(base, ours) else self._both_changed(path, base, ours, theirs)
-        if self._theirs_win and path in self.conflicts:
+        if self._take_theirs is not None and path in self.conflicts:
+            if path not in self._take_theirs:
+                return
             del self.conflicts[path]
             result = theirs
         if not same(result, ours):

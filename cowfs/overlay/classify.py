@@ -13,7 +13,7 @@ from cowfs.paths import STAGING, is_git, join
 from cowfs.tree.contents import Lost
 from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Entry, Stored, Tree, Written
-from cowfs.tree.trees import decode_tree
+from cowfs.tree.trees import decode_tree, is_build_directory
 
 # git cannot be asked about a longer path; it is taken for source, which loses nothing.
 _MAX_PATH = 3000
@@ -77,6 +77,7 @@ class _Classifier:
         before, in_base = self._trees.children(previous), self._trees.children(base)
         new_rules = new_rules or _rules_of(tree) != _rules_of(before)
         level = _Level(path, tree, above)
+        ignored = ignored or (bool(path) and is_build_directory(tree))
 
         names = [name for name, child in tree.items() if new_rules or child != before.get(name)]
         never = {name for name in names if is_git(name) or name.startswith(STAGING)}
@@ -147,4 +148,4 @@ class _Classifier:
 
 def _rules_of(tree: Tree) -> object:
     rules = tree.get(b".gitignore")
-    return rules and (rules.content, rules.size), b".git" in tree
+    return rules and (rules.content, rules.size), b".git" in tree, is_build_directory(tree)

@@ -14,6 +14,8 @@ class Address(Struct, frozen=True):
     id: str | None = None
     # Take the directory itself for the root, whatever is around it.
     is_root: bool = False
+    # The directory's, as the caller sees it. Sent only from inside `exec`.
+    device: int | None = None
 
 
 class Request(Struct, frozen=True, tag=True):
@@ -67,6 +69,11 @@ class Publish(Addressed, frozen=True):
     dry_run: bool
 
 
+class PublishBranch(Addressed, frozen=True):
+    branch: str
+    dry_run: bool
+
+
 class Unmount(Addressed, frozen=True):
     force: bool
 
@@ -77,6 +84,10 @@ class Mount(Addressed, frozen=True):
 
 class Discard(Addressed, frozen=True):
     force: bool
+
+
+class Enclose(Addressed, frozen=True):
+    pass
 
 
 class GetDaemon(Request, frozen=True):

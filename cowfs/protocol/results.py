@@ -28,7 +28,13 @@ class Located(Struct, frozen=True):
     state: State
 
 
+class Commit(Struct, frozen=True):
+    id: str
+    subject: str
+
+
 class Forked(Located, frozen=True):
+    root: Path
     generation: str
     warnings: list[str]
 
@@ -88,6 +94,7 @@ class Rebased(Struct, frozen=True):
     operation: str | None
     generation: str
     changes: list[Change]
+    warnings: list[str] = []
 
 
 class Discarded(Struct, frozen=True):
@@ -104,6 +111,20 @@ class Published(Struct, frozen=True):
     ignored_left: int
     # The parent's generation just before, if anything was published.
     parent_before: str | None
+    # The workspace's own commits, oldest first. Their changes were published as files.
+    commits_left: list[Commit]
+    warnings: list[str]
+
+
+class PublishedBranch(Struct, frozen=True):
+    name: str
+    # None if there was nothing to do, or in a dry run.
+    operation: str | None
+    branch: str
+    # The branch's new tip, or None if the workspace has no work of its own.
+    commit: str | None
+    commits: list[Commit]
+    warnings: list[str]
 
 
 class Provider(Struct, frozen=True):
@@ -118,3 +139,34 @@ class Daemon(Struct, frozen=True):
     # None if mountd is not running.
     pid: int | None
     providers: list[Provider]
+    # The digest of the code that it started with.
+    code: str | None = None
+    # Roots and mounts with a publish or rebase that could not be finished yet.
+    unfinished: list[Path] = []
+
+
+class Enclosure(Struct, frozen=True):
+    """What `exec` must know of a workspace."""
+
+    name: str
+    mount: Path
+    # Where the caller is, from the top of its root or workspace.
+    subdirectory: Path
+    # The root, then each workspace down to the parent.
+    ancestors: list[Path]
+    others: list[Path]
+    private_git: Path
+    pools: Path
+    caches: list[Path]
+    lost: list[Path]
+
+
+class Ran(Struct, frozen=True):
+    # As a shell gives it: 128 plus the signal if one ended the command, and 124 after a timeout.
+    code: int
+    timed_out: bool
+    warnings: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0

@@ -67,6 +67,8 @@ def make_entry(absolute: bytes, found: os.stat_result, content: Content, source_
         nlink,
         link,
         _user_xattrs(absolute),
+        False,
+        found.st_rdev,
     )
 
 

@@ -34,10 +34,10 @@ class Reader:
         self._linked: dict[bytes, Entry] = {}
 
     @property
-    def excludes(self) -> bytes:
-        """The ignore rules from outside the work tree, as of the last scan."""
-        checkout = self.root.checkouts.get(b"")
-        return checkout.excludes if checkout else b""
+    def exclude(self) -> re.Pattern[bytes] | None:
+        """What the last scan left out."""
+        patterns = [fnmatch.translate(os.path.normpath(pattern).strip("/")) for pattern in self._exclude]
+        return re.compile(os.fsencode("|".join(patterns))) if patterns else None
 
     def scan(
         self, exclude: Sequence[str] = (), suspects: Iterable[bytes] = (), *, lazy: bool = False
@@ -58,7 +58,8 @@ class Reader:
         if marks.whole:
             self.root.checkouts.clear()
         for prefix, checkout in list(self.root.checkouts.items()):
-            if checkout.repository and os.path.exists(checkout.repository.git_dir):
+            repository = checkout.repository
+            if repository and all(map(os.path.exists, (repository.git_dir, checkout.work_tree + b"/.git"))):
                 checkout.refresh(marks)
             else:
                 del self.root.checkouts[prefix]
@@ -72,7 +73,7 @@ class Reader:
             marks.at(path)
 
         with ExitStack() as stack:
-            scan = Scan(self.root, _compile(self._exclude), mapped, lazy, stack)
+            scan = Scan(self.root, self.exclude, mapped, lazy, stack)
             tree = scan.run(self.tree, marks)
             if not marks.whole and (others := self._other_names(scan, tree)):
                 tree = scan.run(tree, others)
@@ -113,8 +114,3 @@ class Reader:
             for _, entry, inside in scan.seen
             if isinstance(entry.content, InRoot) and not entry.content.blob
         )
-
-
-def _compile(exclude: Sequence[str]) -> re.Pattern[bytes] | None:
-    patterns = [fnmatch.translate(os.path.normpath(pattern).strip("/")) for pattern in exclude]
-    return re.compile(os.fsencode("|".join(patterns))) if patterns else None

@@ -5,7 +5,7 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from stat import S_ISBLK, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
+from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from cowfs.root.checkout import Checkout
 from cowfs.root.watcher import Marks, Watcher
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot
-from cowfs.tree.trees import Trees
+from cowfs.tree.trees import Trees, is_build_directory
 
 # Reading git's index costs as much as storing this much; a file counts for at least _FILE_COST.
 _INDEX_COST = 16 << 20
@@ -28,6 +28,7 @@ _FILE_COST = 64 << 10
 # An ignored file that changes with no new stat data is stored at once, up to this size.
 _MAX_EAGER = 64 << 20
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_RULES = frozenset((b".gitignore", b".git", b"CMakeCache.txt", b"meson-private"))
 _NO_MARKS = Marks()
 
 
@@ -115,7 +116,7 @@ class Scan:
         if whole:
             self._root.watcher.watch(absolute, path, found)
         names = self._list(absolute, context.ignored) if whole else list(marks.below)
-        new_rules = context.new_rules or marks.new_rules or b".gitignore" in names or b".git" in names
+        new_rules = context.new_rules or marks.new_rules or not _RULES.isdisjoint(names)
         if whole or b".git" in names or (new_rules and b".git" in before):
             self._find_repository(path, not context.ignored and (b".git" in names or b".git" in before))
         checkout = self._root.checkouts.get(path, context.checkout)
@@ -136,6 +137,9 @@ class Scan:
             except OSError as error:
                 self._failed(child, error, context.ignored)
 
+        untracked = path and path not in checkout.holds_tracked
+        if untracked and is_build_directory({*tree, *(name for name, _, _ in present)}):
+            context = context._replace(ignored=True)
         ignored = self._ignored([child for _, child, _ in present], checkout, context.ignored)
         for name, child, stat in present:
             previous, mark = before.get(name), marks.below.get(name)
@@ -212,7 +216,7 @@ class Scan:
             target = os.readlink(absolute)
             entry = replace(files.make_entry(absolute, found, target), size=len(target))
             return entry if ignored else self._root.contents.as_source(entry, self._root.algorithm)
-        return None if S_ISCHR(mode) or S_ISBLK(mode) else files.make_entry(absolute, found, b"")
+        return files.make_entry(absolute, found, b"")
 
     def _ignored_file(self, path: bytes, found: os.stat_result, stat_misleads: bool) -> Entry:
         if stat_misleads and found.st_size <= _MAX_EAGER:
@@ -253,7 +257,9 @@ class Scan:
         if stamp(repository.index) is None:
             return None
         executor = self._stack.enter_context(ThreadPoolExecutor(3))
-        self._indexes[checkout] = Index(repository, self._root.contents.pool(self._root.id), executor)
+        self._indexes[checkout] = Index(
+            repository, self._root.contents.pool(self._root.id, repository.algorithm), executor
+        )
         return self._indexes[checkout]
 
     def _in_root(self, path: bytes, found: os.stat_result, blob: bytes) -> Entry:

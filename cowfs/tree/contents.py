@@ -97,15 +97,17 @@ class Contents:
         return b"".join(self.chunks(entry.content, entry.size))
 
     def extract(self, content: InRoot) -> None:
-        file = self.pool(content.root).extract(content.blob, self._home.temporary)
+        algorithm = "sha1" if len(content.blob) == 20 else "sha256"
+        file = self.pool(content.root, algorithm).extract(content.blob, self._home.temporary)
         with self._lock:
             if self._extracted.setdefault(content.blob, file) is not file:
                 file.close()
             if len(self._extracted) > _EXTRACTED_LIMIT:
                 self._extracted.pop(next(iter(self._extracted))).close()
 
-    def pool(self, root: str) -> Pool:
-        return self._pools.get(root) or self._pools.setdefault(root, Pool(self._home.pool(root)))
+    def pool(self, root: str, algorithm: str) -> Pool:
+        path = self._home.pool(root, algorithm)
+        return self._pools.get(path) or self._pools.setdefault(path, Pool(path))
 
     def at_risk(self, content: Content) -> bool:
         """Whether the root's own file is the only copy."""

@@ -1,11 +1,12 @@
 """What differs between two trees. Equal subtrees are never opened."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cowfs.paths import STAGING, is_git, join
+from cowfs.paths import STAGING, ancestors, is_git, join
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import STAND_IN_LENGTH, Entry, InRoot
 from cowfs.tree.trees import Trees
@@ -27,7 +28,10 @@ def same(one: Entry | None, other: Entry | None) -> bool:
 
 
 class Differ:
-    def __init__(self, trees: Trees, contents: Contents, algorithm: str) -> None:
+    def __init__(
+        self, trees: Trees, contents: Contents, algorithm: str, exclude: re.Pattern[bytes] | None = None
+    ) -> None:
+        self.exclude = exclude
         self.trees = trees
         self.contents = contents
         self.algorithm = algorithm
@@ -42,7 +46,11 @@ class Differ:
                 )
             return not (one and one.source_id) and not (other and other.source_id)
 
-        return (change for change in self._walk(old, new, equal) if not equal(change.old, change.new))
+        changes = self._walk(old, new, equal)
+        return (each for each in changes if not equal(each.old, each.new) and not self.excludes(each.path))
+
+    def excludes(self, path: bytes) -> bool:
+        return self.exclude is not None and any(map(self.exclude.match, (path, *ancestors(path))))
 
     def changes(self, old: Entry, new: Entry) -> list[Change]:
         """Changes to source files. A file that only became ignored, or ceased to be, is unchanged."""

@@ -60,7 +60,7 @@ class Written(Struct, array_like=True, gc=False, tag=2):
 Content = bytes | Stored | InRoot | Written
 
 
-class Entry(Struct, array_like=True, gc=False):
+class Entry(Struct, array_like=True, gc=False, omit_defaults=True):
     """Only an overlay changes entries in place, and only those that it decoded itself."""
 
     mode: int
@@ -79,6 +79,9 @@ class Entry(Struct, array_like=True, gc=False):
     # Shared by the names of one hard-linked file. In a directory: whether any lies below.
     link: int = 0
     xattrs: dict[bytes, bytes] | None = None
+    # In a directory: whether anything below may name the place that it is in. See relocation.py.
+    anchored: bool = False
+    device: int = 0
 
     @property
     def is_dir(self) -> bool:
@@ -112,3 +115,6 @@ Tree = dict[bytes, Entry]
 class Generation(Struct, array_like=True, frozen=True):
     tree: Entry
     base: Entry
+    # The root or workspace, and the path that its files may name.
+    place: str
+    path: bytes

@@ -1,8 +1,8 @@
 """Reading and making trees in the store."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import lru_cache
-from stat import S_IFDIR, S_ISDIR
+from stat import S_IFDIR, S_ISDIR, S_ISREG
 
 import msgspec
 from blake3 import blake3
@@ -14,6 +14,20 @@ from cowfs.tree.entry import Entry, Stored, Tree
 
 decode_tree = msgspec.msgpack.Decoder(Tree).decode
 _encode = msgspec.msgpack.encode
+_ANCHORS = frozenset((b".git", b"pyvenv.cfg", b".bin", b"CMakeCache.txt", b"meson-private"))
+
+
+def is_anchored(entry: Entry) -> bool:
+    """A directory with an anchor below it, or an absolute symlink."""
+    return entry.anchored or (
+        entry.is_symlink and isinstance(entry.content, bytes) and entry.content[:1] == b"/"
+    )
+
+
+def is_build_directory(names: Container[bytes]) -> bool:
+    """Of CMake or Meson, away from the sources. It is full of absolute paths, so it counts as ignored."""
+    generated = b"CMakeCache.txt" in names or b"meson-private" in names
+    return generated and b"CMakeLists.txt" not in names and b"meson.build" not in names
 
 
 def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
@@ -31,6 +45,8 @@ def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
         source_id=blake3(_encode(sources)).digest() if sources else b"",
         nlink=2 + sum([S_ISDIR(entry.mode) for entry in tree.values()]),
         link=int(any([entry.link for entry in tree.values()])),  # noqa: C419
+        anchored=not _ANCHORS.isdisjoint(tree)
+        or any([is_anchored(e) for e in tree.values() if not S_ISREG(e.mode)]),  # noqa: C419
     )
     return sealed, data
 
@@ -67,6 +83,16 @@ class Trees:
             yield path, entry
             if S_ISDIR(entry.mode):
                 stack += [(join(path, name), child) for name, child in self.children(entry).items()]
+
+    def anchored(self, top: Entry) -> Iterator[tuple[bytes, Entry]]:
+        """The anchored directories, parents first. No other is opened."""
+        stack = [(b"", top)] if top.anchored else []
+        while stack:
+            path, entry = stack.pop()
+            yield path, entry
+            stack += [
+                (join(path, name), child) for name, child in self.children(entry).items() if child.anchored
+            ]
 
     def edit(self, top: Entry, edits: Mapping[bytes, Entry | None]) -> Entry:
         """`top` with these paths set or removed. Missing directories are made."""

@@ -2,9 +2,10 @@ import trio
 
 from cowfs.protocol.requests import ListAgents
 from cowfs.protocol.results import Agent, Agents
+from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Entry
+from mountd.capturing import tree_if_readable
 from mountd.context import Context
-from mountd.operations.status import tree_if_readable
 from mountd.records import Workspace, as_path
 
 
@@ -15,12 +16,14 @@ async def agents(ctx: Context, request: ListAgents) -> Agents:
     workspaces = ctx.lineage.below(root)
     names = {each.id: each.name for each in workspaces}
     differ = ctx.differ(root)
+    merge_differs = {each.id: ctx.merge_differ(each) for each in workspaces}
 
-    def count(workspace: Workspace, tree: Entry | None) -> int | None:
+    def count(differ: Differ, workspace: Workspace, tree: Entry | None) -> int | None:
         return len(differ.changes(workspace.base, tree)) if tree else None
 
     def describe(each: Workspace) -> Agent:
-        changes, behind = count(each, trees.get(each.id)), count(each, trees.get(each.parent))
+        changes = count(differ, each, trees.get(each.id))
+        behind = count(merge_differs[each.id], each, trees.get(each.parent))
         return Agent(each.name, names.get(each.parent), ctx.state(each), as_path(each.path), changes, behind)
 
     return Agents(as_path(root.path), await trio.to_thread.run_sync(lambda: [*map(describe, workspaces)]))

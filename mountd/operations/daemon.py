@@ -9,6 +9,7 @@ from cowfs.protocol import provider as calls
 from cowfs.protocol.requests import GetDaemon
 from cowfs.protocol.results import Daemon, Provider
 from cowfs.protocol.streams import explain
+from cowfs.store.store import Table
 from mountd.context import Context
 from mountd.mount_points import take_down
 from mountd.records import Workspace, as_path
@@ -26,7 +27,8 @@ async def status(ctx: Context, request: GetDaemon) -> Daemon:
             with trio.move_on_after(_ANSWER_TIMEOUT), suppress(Fault):
                 requests = await provider.call(calls.CountRequests(), int)
             providers.append(Provider(workspace.name, provider.pid, as_path(workspace.path), requests))
-    return Daemon(os.getpid(), providers)
+    unfinished = [each for each in ctx.lineage.places() if ctx.store.record(Table.PLANS, each.id.encode())]
+    return Daemon(os.getpid(), providers, ctx.code, [as_path(each.path) for each in unfinished])
 
 
 async def stop(ctx: Context) -> Daemon:
@@ -34,7 +36,7 @@ async def stop(ctx: Context) -> Daemon:
         for workspace in ctx.lineage.workspaces():
             if workspace.mounted:
                 nursery.start_soon(_stop, ctx, workspace)
-    return Daemon(None, [])
+    return Daemon(None, [], ctx.code)
 
 
 async def _stop(ctx: Context, workspace: Workspace) -> None:

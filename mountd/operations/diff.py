@@ -6,7 +6,7 @@ import trio
 
 from cowfs.errors import Refused
 from cowfs.git import patch
-from cowfs.paths import show, within
+from cowfs.paths import quote, show, within
 from cowfs.protocol.requests import GetDiff
 from cowfs.protocol.results import Diff
 from cowfs.tree.entry import Entry
@@ -49,7 +49,12 @@ async def diff(ctx: Context, request: GetDiff) -> Diff:
 async def _against(ctx: Context, workspace: Workspace, text: str) -> Entry:
     other = ctx.lineage.named(ctx.lineage.root_of(workspace), text)
     if other is None:
-        return ctx.history.resolve(workspace, text)[0].tree
+        if generation := ctx.history.find(workspace, text):
+            return generation.tree
+        raise Refused(
+            f"{quote(text)} names no workspace and no generation here",
+            "see `cowfs agents`, or copy 6 or more characters from `cowfs log`",
+        )
     async with ctx.locks.hold(other.id):
         return (await capture_workspace(ctx, other.id)).tree
 

@@ -26,6 +26,8 @@ async def discard(ctx: Context, request: Discard) -> Discarded:
             ctx.history.event(parent, "discard", id, operation, name) for name, id in generations.items()
         ]
         await ctx.lineage.save(*(replace(each, trashed=now) for each in doomed), writes=events)
+    for each in doomed:
+        ctx.git.forget(each)
     return Discarded(operation, generations)
 
 

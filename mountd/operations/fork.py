@@ -1,5 +1,6 @@
 import os
 import time
+from contextlib import suppress
 from itertools import count
 
 import trio
@@ -8,17 +9,16 @@ from msgspec.structs import replace
 from cowfs.errors import Refused
 from cowfs.fuse import mounting
 from cowfs.linux import directory_identity, make_durable
+from cowfs.paths import show
 from cowfs.protocol.requests import Fork
 from cowfs.protocol.results import Forked
 from cowfs.settings import load_settings
-from cowfs.store.store import Write
-from cowfs.tree.entry import Entry
-from mountd.applying import recover
-from mountd.capturing import capture_workspace
+from mountd.capturing import tree_if_readable
 from mountd.context import Context
 from mountd.lineage import bare_name, check_name
 from mountd.mount_points import check_mount_point, default_mount_point
-from mountd.records import Place, Root, Workspace, as_path, new_id
+from mountd.records import Root, Workspace, as_path, new_id
+from mountd.starting import Start, check_out, find_start, furnish
 
 # Names and mount points are unique across parents. This lock is taken after any other.
 _NAMES = "names"
@@ -28,62 +28,83 @@ async def fork(ctx: Context, request: Fork) -> Forked:
     mounting.check_fuse()
     parent = await ctx.lineage.find(request.address, forking=True)
     root = ctx.lineage.root_of(parent)
-    allow_other = request.allow_other or load_settings(root.path).allow_other
     # Once before the slow part, to refuse quickly.
     _name_and_mount_point(ctx, root, request)
     id = new_id()
     # Out of order, but nobody else knows the new id yet.
     async with ctx.locks.hold(id):
+        # A generation may be the root's, whose repositories only a scan can list.
+        if request.source is not None:
+            await tree_if_readable(ctx, root.id)
         async with ctx.locks.hold(parent.id):
-            parent, tree, base, writes = await _starting_point(ctx, parent.id, request)
-            await trio.to_thread.run_sync(_make_scratch_directory, ctx.home.workspace(id))
+            start = await find_start(ctx, parent.id, request)
             async with ctx.locks.hold(_NAMES):
-                name, path = _name_and_mount_point(ctx, root, request)
-                workspace = Workspace(
-                    id=id,
-                    name=name,
-                    root=root.id,
-                    parent=parent.id,
-                    root_identity=directory_identity(root.path)
-                    if isinstance(parent, Root)
-                    else parent.root_identity,
-                    created=time.time(),
-                    path=path,
-                    made_mount_point=not os.path.exists(path) or request.at is None,
-                    allow_other=allow_other,
-                    base=base,
-                    tree=tree,
-                    segment=0,
-                    excludes=ctx.roots.reader(root).excludes if isinstance(parent, Root) else parent.excludes,
-                )
-                generation = ctx.history.generation(workspace, tree)
-                writes.append(ctx.history.event(workspace, "fork", generation))
-                await ctx.lineage.save(parent, workspace, writes=writes)
+                workspace, warnings = await _register(ctx, id, start, request)
         try:
             await ctx.supervisor.provider(workspace)
             if request.keep_all:
                 await ctx.roots.keep(root, None)
+            if start.revision:
+                workspace = await check_out(ctx, id, start.revision)
+                event = ctx.history.event(
+                    workspace, "fork", ctx.history.generation(workspace, workspace.tree)
+                )
+                await ctx.lineage.save(workspace, writes=[event])
         except Exception:
-            await _abandon(ctx, workspace)
+            # A fork that fails leaves its name free.
+            await ctx.supervisor.stop(workspace, even_if_busy=True)
+            await ctx.lineage.save(replace(workspace, trashed=time.time()))
             raise
+    ctx.nursery.start_soon(_flush_repositories, ctx, id)
     if isinstance(parent, Root):
         ctx.roots.keep_in_background(parent)
-    return Forked(id, name, as_path(path), "mounted", generation, [])
+        if (
+            (above := ctx.lineage.root_above(root))
+            and not workspace.repositories
+            and not request.address.is_root
+        ):
+            warnings.append(f"forked only this directory, as a root of its own, not {show(above.path)}")
+    generation = ctx.history.generation(workspace, workspace.tree)
+    return Forked(
+        id,
+        workspace.name,
+        as_path(workspace.path),
+        ctx.state(workspace),
+        as_path(root.path),
+        generation,
+        warnings,
+    )
 
 
-async def _starting_point(ctx: Context, id: str, request: Fork) -> tuple[Place, Entry, Entry, list[Write]]:
-    """The parent, the new workspace's tree and base, and what to save with them."""
-    parent = ctx.lineage.place(id)
-    if request.source is not None:
-        generation, is_the_parents = ctx.history.resolve(parent, request.source)
-        return parent, generation.tree, generation.tree if is_the_parents else generation.base, []
-    if isinstance(parent, Workspace):
-        parent = await capture_workspace(ctx, id)
-        return parent, parent.tree, parent.tree, []
-    await recover(ctx, parent)
-    parent, writes = await ctx.roots.snapshot(parent, lazy=request.lazy)
-    assert parent.tree
-    return parent, parent.tree, parent.tree, writes
+async def _register(ctx: Context, id: str, start: Start, request: Fork) -> tuple[Workspace, list[str]]:
+    parent, root = start.parent, ctx.lineage.root_of(start.parent)
+    name, path = _name_and_mount_point(ctx, root, request)
+    # Work that comes from an earlier directory at this path must not be merged into a later one.
+    identity = (
+        start.origin.root_identity if isinstance(start.origin, Workspace) else directory_identity(root.path)
+    )
+    workspace = Workspace(
+        id=id,
+        name=name,
+        root=root.id,
+        parent=parent.id,
+        root_identity=identity,
+        created=time.time(),
+        path=path,
+        made_mount_point=request.at is None or not os.path.exists(path),
+        allow_other=request.allow_other or load_settings(root.path).allow_other,
+        base=start.base,
+        tree=start.tree,
+    )
+    await trio.to_thread.run_sync(_make_scratch_directory, ctx.home.workspace(id))
+    workspace, warnings = await trio.to_thread.run_sync(furnish, ctx, start, workspace)
+    events = (
+        []
+        if start.revision
+        else [ctx.history.event(workspace, "fork", ctx.history.generation(workspace, workspace.tree))]
+    )
+    await ctx.lineage.save(parent, workspace, writes=[*start.writes, *events])
+    return workspace, warnings
 
 
 def _name_and_mount_point(ctx: Context, root: Root, request: Fork) -> tuple[str, bytes]:
@@ -108,7 +129,7 @@ def _make_scratch_directory(path: str) -> None:
     make_durable(os.path.dirname(path))
 
 
-async def _abandon(ctx: Context, workspace: Workspace) -> None:
-    """A fork that fails leaves its name free."""
-    await ctx.supervisor.stop(workspace, even_if_busy=True)
-    await ctx.lineage.save(replace(workspace, trashed=time.time()))
+async def _flush_repositories(ctx: Context, id: str) -> None:
+    """After the answer: they hold no work yet, and git is already changing them."""
+    with suppress(OSError):
+        await trio.to_thread.run_sync(ctx.git.flush, id)

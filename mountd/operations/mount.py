@@ -1,5 +1,6 @@
 import os
 
+import trio
 from msgspec.structs import replace
 
 from cowfs.errors import Refused
@@ -7,9 +8,11 @@ from cowfs.paths import show
 from cowfs.protocol.requests import Locate, Mount, Unmount
 from cowfs.protocol.results import Located
 from mountd.applying import recover
+from mountd.capturing import capture_workspace
 from mountd.context import Context
 from mountd.mount_points import called_from_inside, check_mount_point, take_down
 from mountd.records import Workspace, as_path
+from mountd.starting import relocated
 
 
 def _located(ctx: Context, workspace: Workspace) -> Located:
@@ -46,8 +49,10 @@ async def mount(ctx: Context, request: Mount) -> Located:
                 )
             return _located(ctx, before)
         check_mount_point(ctx, ctx.lineage.root_of(before), path, chosen=path != before.path, own=before.id)
+        before = await capture_workspace(ctx, before.id)
         made = not os.path.exists(path) or (path == before.path and before.made_mount_point)
         workspace = replace(before, path=path, made_mount_point=made, mounted=True)
+        workspace, _ = await trio.to_thread.run_sync(relocated, ctx, workspace, before.path)
         await ctx.lineage.save(workspace)
         try:
             await ctx.supervisor.provider(workspace)

@@ -1,24 +1,34 @@
+from contextlib import suppress
 from functools import partial
 
 import trio
 from msgspec.structs import replace
 
-from cowfs.errors import Conflicted
+from cowfs.errors import Conflicted, Refused
+from cowfs.git.objects import objects_of
+from cowfs.git.program import GitFailed
 from cowfs.merge.trees import merge_trees
+from cowfs.paths import show
 from cowfs.protocol.requests import Publish
-from cowfs.protocol.results import Published
+from cowfs.protocol.results import Commit, Published
 from mountd import reporting
 from mountd.applying import apply
 from mountd.capturing import capture_place, capture_workspace
 from mountd.context import Context
 from mountd.merging import check_mergeable, check_obstacles, until_still
-from mountd.records import new_id
+from mountd.records import Workspace, new_id
 
 
 async def publish(ctx: Context, request: Publish) -> Published:
     child = await ctx.lineage.own_child(request.address, "publish")
     async with ctx.locks.hold(child.parent, child.id):
-        check_mergeable(ctx, ctx.lineage.workspace(child.id), "publish")
+        child = ctx.lineage.workspace(child.id)
+        check_mergeable(ctx, child, "publish")
+        if child.from_revision:
+            raise Refused(
+                f"{child.name} was forked from a git revision, not from its parent's files",
+                f"run `cowfs publish {child.name} --branch BRANCH`, or rebase it first",
+            )
         await capture_workspace(ctx, child.id)
         return await until_still(partial(_attempt, ctx, child.id, request))
 
@@ -30,6 +40,10 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
         lambda: [c.path for c in differ.source_paths(child.base, child.tree)]
     )
     parent, ours = await capture_place(ctx, child.parent, [*touched, *moved])
+    differ = ctx.merge_differ(child)
+    warnings = [
+        f"left {show(path)}, which the `exclude` setting covers" for path in filter(differ.excludes, touched)
+    ]
     # Finishing an interrupted publish may have moved its base.
     child = ctx.lineage.workspace(id)
     plan = await trio.to_thread.run_sync(
@@ -56,4 +70,17 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
         await apply(ctx, parent, plan.steps, operation, replace(child, base=plan.base), events)
     elif plan.base != child.base and not request.dry_run:
         await ctx.lineage.save(replace(child, base=plan.base))
-    return Published(child.name, operation, reporting.changes(plan.steps), left, before)
+    commits = await trio.to_thread.run_sync(_own_commits, ctx, child)
+    return Published(child.name, operation, reporting.changes(plan.steps), left, before, commits, warnings)
+
+
+def _own_commits(ctx: Context, child: Workspace) -> list[Commit]:
+    found = []
+    for record in child.repositories:
+        repository = ctx.git.repository(child, record)
+        # The files are published by now, whatever state the workspace has left its repository in.
+        with suppress(GitFailed):
+            if (head := repository.commit("HEAD")) != record.base.commit:
+                with objects_of(repository) as objects:
+                    found += reporting.commits(objects.commits(head, record.base.commit))
+    return found

@@ -3,10 +3,12 @@ from functools import partial
 import trio
 from msgspec.structs import replace
 
+from cowfs.commits import replay
 from cowfs.errors import Conflicted, Refused
 from cowfs.merge.plan import Plan
 from cowfs.merge.text import MAX_TEXT, first_conflict
 from cowfs.merge.trees import merge_trees
+from cowfs.paths import show
 from cowfs.protocol.requests import Rebase
 from cowfs.protocol.results import EventKind, Rebased
 from cowfs.tree.entry import Entry
@@ -15,7 +17,8 @@ from mountd.applying import apply
 from mountd.capturing import capture_place, capture_workspace
 from mountd.context import Context
 from mountd.merging import check_mergeable, check_obstacles, until_still
-from mountd.records import Rebasing, Workspace, new_id
+from mountd.rebasing_git import plan_repositories
+from mountd.records import Place, Rebasing, Workspace, new_id
 
 
 async def rebase(ctx: Context, request: Rebase) -> Rebased:
@@ -26,27 +29,37 @@ async def rebase(ctx: Context, request: Rebase) -> Rebased:
         if request.step == "abort":
             return await until_still(lambda _: _abort(ctx, child.id))
         check_mergeable(ctx, ctx.lineage.workspace(child.id), "rebase")
-        _, theirs = await capture_place(ctx, child.parent)
-        return await until_still(lambda _: _start(ctx, child.id, theirs))
+        parent, theirs = await capture_place(ctx, child.parent)
+        return await until_still(lambda _: _start(ctx, child.id, parent, theirs))
 
 
-async def _start(ctx: Context, id: str, theirs: Entry) -> Rebased:
+async def _start(ctx: Context, id: str, parent: Place, theirs: Entry) -> Rebased:
     child = await capture_workspace(ctx, id)
     labels = (child.name, "parent")
     plan = await trio.to_thread.run_sync(
         partial(
-            merge_trees, ctx.differ(child), base=child.base, ours=child.tree, theirs=theirs, labels=labels
+            merge_trees,
+            ctx.merge_differ(child),
+            base=child.base,
+            ours=child.tree,
+            theirs=theirs,
+            labels=labels,
         )
     )
     check_obstacles(plan, child, f"rebase {child.name}")
+    git = await trio.to_thread.run_sync(plan_repositories, ctx, child, parent, theirs, plan)
+    after = replace(child, base=plan.base, repositories=git.repositories, from_revision=False)
+    if plan.conflicts:
+        files = {step.path: step.new for step in plan.steps if not step.is_about_a_directory}
+        result = await trio.to_thread.run_sync(ctx.trees.edit, child.tree, files)
+        rebasing = Rebasing(
+            plan.conflicts, child.tree, child.base, result, child.repositories, git.moves, child.from_revision
+        )
+        after = replace(after, rebasing=rebasing)
+    done = await _carry_out(ctx, child, git.plan, "rebase", after, git.moves)
     if not plan.conflicts:
-        return await _carry_out(ctx, child, plan, "rebase", replace(child, base=plan.base))
-    files = {
-        step.path: step.new for step in plan.steps if not any(e and e.is_dir for e in (step.old, step.new))
-    }
-    result = await trio.to_thread.run_sync(ctx.trees.edit, child.tree, files)
-    rebasing = Rebasing(plan.conflicts, child.tree, child.base, result)
-    done = await _carry_out(ctx, child, plan, "rebase", replace(child, base=plan.base, rebasing=rebasing))
+        await trio.to_thread.run_sync(_tidy, after)
+        return replace(done, warnings=git.warnings)
     raise Conflicted(
         f"the rebase of {child.name} left conflicts: {reporting.describe(plan.conflicts)}",
         f"put the files right in its mount, then run `cowfs rebase {child.name} --continue` (or --abort)",
@@ -87,26 +100,39 @@ async def _abort(ctx: Context, id: str) -> Rebased:
             base=before.result,
             ours=child.tree,
             theirs=before.tree,
-            theirs_win=True,
+            take_theirs={clash.path for clash in before.conflicts},
         )
     )
-    if plan.conflicts:
-        raise Refused(
-            f"cannot abort the rebase of {child.name}: {reporting.describe(plan.conflicts)}",
-            "move that out of the way and try again",
-        )
-    return await _carry_out(ctx, child, plan, "abort", replace(child, base=before.base, rebasing=None))
+    after = replace(
+        child,
+        base=before.base,
+        rebasing=None,
+        repositories=before.repositories,
+        from_revision=before.from_revision,
+    )
+    moves = [replace(move, old=move.new, new=move.old, follow=None) for move in before.moves]
+    done = await _carry_out(ctx, child, plan, "abort", after, moves)
+    kept = [
+        f"{show(clash.path)} stays as it is: you edited what the rebase brought" for clash in plan.conflicts
+    ]
+    return replace(done, warnings=kept)
 
 
 async def _carry_out(
-    ctx: Context, child: Workspace, plan: Plan, kind: EventKind, after: Workspace
+    ctx: Context, child: Workspace, plan: Plan, kind: EventKind, after: Workspace, moves: list[replay.Move]
 ) -> Rebased:
     generation = ctx.history.generation(child, child.tree)
-    if not plan.steps and after == child:
+    if not plan.steps and not moves and after == child:
         return Rebased(child.name, None, generation, [])
     operation = new_id()
     await apply(
-        ctx, child, plan.steps, operation, after, [ctx.history.event(child, kind, generation, operation)]
+        ctx,
+        child,
+        plan.steps,
+        operation,
+        after,
+        [ctx.history.event(child, kind, generation, operation)],
+        moves,
     )
     return Rebased(child.name, operation, generation, reporting.changes(plan.steps))
 
@@ -117,3 +143,8 @@ def _rebasing(child: Workspace) -> Rebasing:
             f"{child.name} is not in the middle of a rebase", f"`cowfs rebase {child.name}` starts one"
         )
     return child.rebasing
+
+
+def _tidy(workspace: Workspace) -> None:
+    for record in workspace.repositories:
+        replay.tidy(record.git_dir)

@@ -1,23 +1,11 @@
-from contextlib import suppress
-
 import trio
 
-from cowfs.errors import Refused
 from cowfs.protocol.requests import GetStatus
 from cowfs.protocol.results import Status
-from cowfs.tree.entry import Entry
 from mountd import reporting
-from mountd.capturing import capture_place
+from mountd.capturing import capture_place, tree_if_readable
 from mountd.context import Context
 from mountd.records import as_path
-
-
-async def tree_if_readable(ctx: Context, id: str) -> Entry | None:
-    """A root that is gone or unreadable must not hide the state of its workspaces."""
-    with suppress(Refused):
-        async with ctx.locks.hold(id):
-            return (await capture_place(ctx, id))[1]
-    return None
 
 
 async def status(ctx: Context, request: GetStatus) -> Status:
@@ -34,7 +22,7 @@ async def status(ctx: Context, request: GetStatus) -> Status:
             state=ctx.state(workspace),
             changes=reporting.changes(differ.changes(workspace.base, tree)),
             conflicts=reporting.conflicts(workspace.rebasing.conflicts if workspace.rebasing else ()),
-            behind=len(differ.changes(workspace.base, parent)) if parent else None,
+            behind=len(ctx.merge_differ(workspace).changes(workspace.base, parent)) if parent else None,
             ignored_changed=sum(1 for _ in differ.ignored_changes(workspace.base, tree)),
             lost=[as_path(path) for path in differ.lost(tree, root)],
         )

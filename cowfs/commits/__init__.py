@@ -1,0 +1,1 @@
+"""Carrying the commits of a workspace onto its parent, and over to it."""

@@ -1,0 +1,138 @@
+"""Checks of the installation and the machine, each with its fix."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from cowfs import api, receipt
+from cowfs.errors import CowfsError
+from cowfs.execution.process import no_bubblewrap, no_namespace
+from cowfs.fuse import mounting
+from cowfs.git import program
+from cowfs.home import Home
+from cowfs.installation import code_digest
+from cowfs.paths import show
+from cowfs.protocol.results import Daemon
+
+Status = Literal["pass", "warn", "fail"]
+Finding = tuple[Status, str, str | None]
+
+_GIT = (2, 36)
+# One watch for each directory of a root; the Linux tree has 5,000, and node_modules often more.
+_INOTIFY = {"max_user_watches": (65_536, 524_288), "max_user_instances": (128, 512)}
+_DISK_WARN, _DISK_FAIL = 2 << 30, 100 << 20
+
+
+class Check(Struct, frozen=True):
+    name: str
+    status: Status
+    detail: str
+    fix: str | None
+
+
+def examine(home: Home) -> list[Check]:
+    checks: dict[str, Callable[[Home], Finding]] = {
+        "fuse": _fuse,
+        "namespaces": _namespaces,
+        "git": _git,
+        "inotify": _inotify,
+        "disk": _disk,
+        "daemon": _daemon,
+        "recovery": _recovery,
+        "receipt": _receipt,
+    }
+    results = []
+    for name, check in checks.items():
+        try:
+            results.append(Check(name, *check(home)))
+        except CowfsError as error:
+            results.append(Check(name, "fail", error.cause, error.hint))
+    return results
+
+
+def _fuse(home: Home) -> Finding:
+    mounting.check_fuse()
+    with tempfile.TemporaryDirectory() as directory:
+        path = os.path.realpath(os.fsencode(directory))
+        os.close(mounting.mount(path, allow_other=False))
+        mounting.unmount(path, even_if_busy=True)
+    return "pass", "this user can mount", None
+
+
+def _namespaces(home: Home) -> Finding:
+    # Only `exec` needs them.
+    try:
+        tried = subprocess.run(["bwrap", "--dev-bind", "/", "/", "true"], capture_output=True)
+        problem = no_namespace(tried.stderr) if tried.returncode else None
+    except FileNotFoundError:
+        problem = no_bubblewrap()
+    if problem:
+        return "warn", f"`cowfs exec` cannot work: {problem.cause}", problem.hint
+    return "pass", "bubblewrap can make a mount namespace", None
+
+
+def _git(home: Home) -> Finding:
+    version = program.run(["--version"]).strip()
+    if tuple(map(int, re.findall(rb"\d+", version)[:2])) < _GIT:
+        return "fail", f"{show(version)} is too old", "install git {}.{} or newer".format(*_GIT)
+    return "pass", show(version), None
+
+
+def _inotify(home: Home) -> Finding:
+    limits = {name: int(Path("/proc/sys/fs/inotify", name).read_text()) for name in _INOTIFY}
+    for name, (least, advised) in _INOTIFY.items():
+        if limits[name] < least:
+            detail = f"{name} is {limits[name]:,}, so each fork may have to walk the root"
+            return "warn", detail, f"run `sudo sysctl -w fs.inotify.{name}={advised}`"
+    return "pass", f"{limits['max_user_watches']:,} watches", None
+
+
+def _disk(home: Home) -> Finding:
+    free = shutil.disk_usage(next(p for p in Path(home.store).parents if os.path.exists(p))).free
+    detail = f"{free / (1 << 30):.1f} GiB free for {show(home.path)}"
+    if free >= _DISK_WARN:
+        return "pass", detail, None
+    return "warn" if free >= _DISK_FAIL else "fail", detail, "free some space on that disk"
+
+
+def _running(home: Home) -> Daemon:
+    """Like any command, this brings back the mounts of a state directory in use."""
+    return api.start_daemon(home.path) if os.path.exists(home.store) else api.daemon_status(home.path)
+
+
+def _daemon(home: Home) -> Finding:
+    daemon = _running(home)
+    if daemon.pid is None:
+        return "pass", "not running; the first command starts it", None
+    if daemon.code != code_digest():
+        return "warn", "mountd runs other code than is installed", "run `cowfs daemon stop`; nothing is lost"
+    return "pass", f"pid {daemon.pid} runs the installed code", None
+
+
+def _recovery(home: Home) -> Finding:
+    if unfinished := _running(home).unfinished:
+        where = show(unfinished[0])
+        return (
+            "fail",
+            f"a publish or rebase in {where} is unfinished",
+            f"run `cowfs capture` in {where}: it finishes that or says why not",
+        )
+    return "pass", "nothing is unfinished", None
+
+
+def _receipt(home: Home) -> Finding:
+    try:
+        objection = receipt.objection(home.receipt)
+    except (FileNotFoundError, NotADirectoryError):
+        return "warn", "this platform has not been qualified", "run `cowfs qualify`"
+    if objection:
+        status: Status = "warn" if objection.startswith("it is for another") else "fail"
+        return status, f"the receipt does not count: {objection}", "run `cowfs qualify`"
+    return "pass", "every case passed with this code and kernel", None

@@ -1,0 +1,69 @@
+"""What a command under `exec` sees: its mounts, its directory and its environment."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from cowfs.home import INSIDE_EXEC, Home
+from cowfs.paths import mentions
+from cowfs.protocol.results import Enclosure
+
+# They would lead git to the parent's repository.
+_GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+
+
+class Options(NamedTuple):
+    home: Home
+    same_path: bool
+    confine: bool
+    env: Mapping[str, str]
+
+
+def start_directory(enclosure: Enclosure, options: Options) -> Path:
+    """By default in the mount, because a daemon such as Docker resolves $PWD outside our namespace."""
+    top = enclosure.ancestors[0] if options.same_path else enclosure.mount
+    return top / enclosure.subdirectory if (enclosure.mount / enclosure.subdirectory).is_dir() else top
+
+
+def environment(enclosure: Enclosure, options: Options) -> dict[str, str]:
+    ancestors, mount = mentions(*map(os.fsencode, enclosure.ancestors)), os.fsencode(enclosure.mount)
+    env = {
+        name: os.fsdecode(ancestors.sub(lambda _: mount, os.fsencode(value)))
+        for name, value in options.env.items()
+        if name not in _GIT_LOCATIONS
+    }
+    env |= {"PWD": str(start_directory(enclosure, options)), "COWFS_WORKSPACE": enclosure.name}
+    env |= {"COWFS_HOME": options.home.path, INSIDE_EXEC: options.home.path}
+    return env | {"TMPDIR": "/tmp"} if options.confine else env
+
+
+def bubblewrap_arguments(enclosure: Enclosure, options: Options) -> list[str | Path]:
+    arguments: list[str | Path] = ["--die-with-parent"]
+    arguments += _confined(enclosure, options) if options.confine else ["--dev-bind", "/", "/"]
+    for path in filter(os.path.isdir, enclosure.ancestors):
+        arguments += ["--bind", enclosure.mount, path]
+    if options.confine:
+        arguments += ["--remount-ro", options.home.path]
+    return [*arguments, "--chdir", start_directory(enclosure, options)]
+
+
+def _confined(enclosure: Enclosure, options: Options) -> list[str | Path]:
+    # Without a /proc of its own, /proc/PID/root would lead out.
+    arguments: list[str | Path] = ["--ro-bind", "/", "/", "--dev", "/dev", "--unshare-pid", "--proc", "/proc"]
+    arguments += ["--unshare-ipc", "--cap-drop", "ALL", "--perms", "1777", "--tmpfs", "/tmp"]
+    home = options.env.get("HOME", "/")
+    for path in map(os.path.realpath, (home, sys.base_prefix, sys.prefix)):
+        if path.startswith("/tmp/"):
+            arguments += ["--ro-bind-try", path, path]
+    for cache in enclosure.caches:
+        path = os.path.realpath(Path(home, *cache.parts[1:]) if cache.parts[:1] == ("~",) else cache)
+        arguments += ["--bind-try", path, path]
+    arguments += ["--tmpfs", options.home.path]
+    for other in enclosure.others:
+        if not other.is_relative_to(options.home.path) and os.path.isdir(other):
+            arguments += ["--tmpfs", other, "--remount-ro", other]
+    arguments += ["--ro-bind-try", enclosure.pools, enclosure.pools]
+    arguments += ["--bind-try", enclosure.private_git, enclosure.private_git]
+    return [*arguments, "--bind", enclosure.mount, enclosure.mount]

@@ -1,0 +1,156 @@
+"""Starting a command under bubblewrap, signalling it, and ending it."""
+
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+from cowfs.errors import Refused
+from cowfs.execution.enclosure import Options, bubblewrap_arguments, environment
+from cowfs.paths import show
+from cowfs.protocol.results import Enclosure, Ran
+
+TIMED_OUT = 124
+_GRACE = 2
+# bubblewrap forwards no signal, and its own failures look like the command's. So this runs between
+# the two: it reports in, which gives us its pid, and hands the command our real stderr and no mask.
+_LAST_STEP = """
+import _signal as signal, os, sys
+report, stderr, *command = sys.argv[1:]
+os.dup2(int(stderr), 2)
+os.close(int(stderr))
+os.write(int(report), b".")
+os.read(int(report), 1)
+os.close(int(report))
+for number in (signal.SIGPIPE, signal.SIGXFSZ):
+    signal.signal(number, signal.SIG_DFL)
+signal.pthread_sigmask(signal.SIG_SETMASK, [])
+try:
+    os.execvp(command[0], command)
+except OSError as error:
+    print(f"error: cannot run {command[0]!r}: {error.strerror}", file=sys.stderr)
+    print("hint: name a program on the PATH, or an executable file", file=sys.stderr)
+    sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+"""
+_FORBIDDING = {
+    "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
+    "kernel.unprivileged_userns_clone": ("0", "1"),
+    "user.max_user_namespaces": ("0", "15000"),
+    "user.max_mnt_namespaces": ("0", "15000"),
+}
+
+
+def no_bubblewrap() -> Refused:
+    return Refused("bwrap is not on the PATH", "run `sudo apt install bubblewrap`")
+
+
+def no_namespace(stderr: bytes) -> Refused:
+    cause = f"cannot make a mount namespace: {show(b' '.join(stderr.split()))}"
+    for name, (forbids, allows) in _FORBIDDING.items():
+        with suppress(OSError):
+            if Path("/proc/sys", *name.split(".")).read_text().strip() == forbids:
+                return Refused(cause, f"allow namespaces with `sudo sysctl -w {name}={allows}`")
+    return Refused(
+        cause,
+        "allow user namespaces; a container needs `--cap-add SYS_ADMIN --security-opt seccomp=unconfined`",
+    )
+
+
+class Execution:
+    def __init__(
+        self,
+        enclosure: Enclosure,
+        options: Options,
+        command: Sequence[str | os.PathLike[str]],
+        stdio: Sequence[IO[Any] | None],
+    ) -> None:
+        if isinstance(command, str) or not command:
+            raise Refused(
+                "a command is a list of words, with at least one", 'for a script, use ["sh", "-c", script]'
+            )
+        self.warnings = []
+        if lost := enclosure.lost:
+            more = f" and {len(lost) - 1:,} more" if lost[1:] else ""
+            self.warnings.append(
+                f"lost {show(lost[0])}{more}, which the root changed; see `cowfs status {enclosure.name}`"
+            )
+        ours, theirs = socket.socketpair()
+        with ours, tempfile.TemporaryFile() as complaints:
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+            with theirs, ExitStack() as stack:
+                stderr = os.dup(stdio[2].fileno() if stdio[2] else 2)
+                stack.callback(os.close, stderr)
+                python = [os.path.realpath(sys.executable), "-I", "-S", "-c", _LAST_STEP]
+                words = [*python, str(theirs.fileno()), str(stderr), *command]
+                try:
+                    self._bubblewrap = subprocess.Popen(
+                        ["bwrap", *bubblewrap_arguments(enclosure, options), "--", *words],
+                        env=environment(enclosure, options),
+                        # This keeps the mount busy, so that a discard is refused meanwhile.
+                        cwd=enclosure.mount,
+                        stdin=stdio[0],
+                        stdout=stdio[1],
+                        stderr=complaints,
+                        pass_fds=(theirs.fileno(), stderr),
+                    )
+                except FileNotFoundError:
+                    raise no_bubblewrap() from None
+            arrived, credentials, _, _ = ours.recvmsg(1, socket.CMSG_SPACE(12))
+            if not arrived:
+                self._bubblewrap.wait()
+                complaints.seek(0)
+                raise no_namespace(complaints.read())
+            self.pid: int = struct.unpack("3i", credentials[0][2])[0]
+            # Held open, so that its number cannot pass to another namespace.
+            self._namespace = os.open(f"/proc/{self.pid}/ns/mnt", os.O_RDONLY)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.running:
+            self.end()
+        os.close(self._namespace)
+
+    @property
+    def running(self) -> bool:
+        return self._bubblewrap.poll() is None
+
+    def send_signal(self, number: int) -> None:
+        if self.running:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def wait(self, timeout: float | None = None) -> Ran:
+        """After `timeout` seconds, the command is ended with all that it started."""
+        try:
+            code = self._bubblewrap.wait(timeout)
+        except subprocess.TimeoutExpired:
+            self.end()
+            return Ran(TIMED_OUT, True, self.warnings)
+        return Ran(128 - code if code < 0 else code, False, self.warnings)
+
+    def end(self) -> None:
+        """SIGTERM, then SIGKILL, for every process in the namespace, daemons too."""
+        self._signal_all(signal.SIGTERM)
+        deadline = time.monotonic() + _GRACE
+        while self._signal_all(0 if time.monotonic() < deadline else signal.SIGKILL):
+            time.sleep(0.01)
+        self._bubblewrap.wait()
+
+    def _signal_all(self, number: int) -> bool:
+        namespace, any_left = os.fstat(self._namespace), False
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError):
+                if os.path.samestat(os.stat(f"/proc/{pid}/ns/mnt"), namespace):
+                    os.kill(int(pid), number)
+                    any_left = True
+        return any_left

@@ -1,0 +1,78 @@
+"""The configuration that a private repository inherits."""
+
+import os
+import re
+
+from cowfs.git.repository import Repository
+from cowfs.paths import within
+
+Setting = tuple[bytes, bytes | None]
+
+# They describe the parent's own git directory, or have been followed already.
+_NOT_INHERITED = re.compile(
+    rb"core\.(worktree|bare|repositoryformatversion|fsmonitor)$"
+    rb"|extensions\.(?!partialclone)|include(if)?\.|lfs\.storage$"
+)
+_URL = re.compile(rb"(remote|submodule)\..*\.(url|pushurl)$")
+
+
+def listing(repository: Repository) -> tuple[list[Setting], list[Setting]]:
+    """The settings from outside the repository, and its own."""
+    fields = repository.run("config", "-z", "--list", "--show-scope").split(b"\0")
+    outer: list[Setting] = []
+    own: list[Setting] = []
+    for scope, item in zip(fields[:-1:2], fields[1::2], strict=True):
+        key, has_value, value = item.partition(b"\n")
+        if scope != b"command":
+            (own if scope in (b"local", b"worktree") else outer).append((key, value if has_value else None))
+    return outer, own
+
+
+def inherit(parent: Repository, private: Repository) -> None:
+    """Append to the private repository's config what makes it act like the parent."""
+    outer, own = listing(parent)
+    # A conditional include, such as a work identity, matches the parent's path and not ours.
+    if any(key.startswith(b"includeif.") for key, _ in outer):
+        differing = {key for key, _ in set(outer) - set(listing(private)[0])}
+        own = [setting for setting in outer if setting[0] in differing] + own
+    lines = [b"[core]\n\tbare = false\n"]
+    for key, value in own:
+        if not _NOT_INHERITED.match(key):
+            adjust = _absolute_url if _URL.match(key) else relocated
+            lines.append(_render(key, value and adjust(value, parent, private)))
+    with open(private.git_dir + b"/config", "ab") as file:
+        file.writelines(lines)
+
+
+def inherit_submodules(parent: Repository, private: Repository) -> None:
+    """Register the submodules that the parent has gained."""
+    known = {key for key, _ in listing(private)[1]}
+    for key, value in listing(parent)[1]:
+        if key.startswith(b"submodule.") and key not in known and value:
+            private.run(
+                "config", "--", key, _absolute_url(value, parent, private) if _URL.match(key) else value
+            )
+
+
+def _absolute_url(url: bytes, parent: Repository, private: Repository) -> bytes:
+    is_relative_path = b":" not in url and not url.startswith((b"/", b"~"))
+    return os.path.normpath(parent.work_tree + b"/" + url) if is_relative_path else url
+
+
+def relocated(value: bytes, parent: Repository, private: Repository) -> bytes:
+    """A path into the parent becomes the same path into the workspace."""
+    for old, new in ((parent.common_dir, private.git_dir), (parent.work_tree, private.work_tree)):
+        if within(value, old):
+            return new + value[len(old) :]
+    return value
+
+
+def _render(key: bytes, value: bytes | None) -> bytes:
+    section, _, rest = key.partition(b".")
+    subsection, has_subsection, name = rest.rpartition(b".")
+    header = section + (b" " + _quoted(subsection) if has_subsection else b"")
+    return b"[%s]\n\t%s%s\n" % (header, name, b"" if value is None else b" = " + _quoted(value))
+
+
+def _quoted(text: bytes) -> bytes:
+    return b'"%s"' % text.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")

@@ -1,0 +1,187 @@
+"""Files that name the parent's path, and would make a workspace run the parent's code.
+
+An entry keeps its source id when its bytes are rewritten, so a relocated file counts as unchanged.
+"""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+from urllib.parse import quote_from_bytes
+
+from msgspec.structs import replace
+
+from cowfs.paths import join, mentions, show, split, within
+from cowfs.tree.contents import Contents, Lost
+from cowfs.tree.entry import Entry, Stored
+from cowfs.tree.trees import Trees, is_anchored, is_build_directory
+
+# The new path as the file must spell it, given the line up to there.
+Spelling = Callable[[bytes, bytes], bytes]
+
+_MAX_SIZE = 512 << 10
+_MAX_SHEBANG = 127
+_IN_SOURCE_BUILD = (b"CMakeCache.txt", b"CMakeFiles", b"cmake_install.cmake", b"Makefile", b"build.ninja")
+
+
+def _shell(path: bytes, line: bytes) -> bytes:
+    quote = b""
+    for token in re.findall(rb"""\\.|['"]""", line):
+        quote = b"" if token == quote else quote or (token if len(token) == 1 else b"")
+    if quote == b'"':
+        return re.sub(rb'([\\"$`])', rb"\\\1", path)
+    return path.replace(b"'", b"'\\''") if quote else os.fsencode(shlex.quote(os.fsdecode(path)))
+
+
+def _python(path: bytes, line: bytes) -> bytes:
+    return re.sub(rb"""([\\'"])""", rb"\\\1", path)
+
+
+def _pth(path: bytes, line: bytes) -> bytes:
+    return _python(path, line) if line.startswith(b"import ") else path
+
+
+def _plain(path: bytes, line: bytes) -> bytes:
+    return path
+
+
+def _json(path: bytes, line: bytes) -> bytes:
+    is_url = line.endswith(b"file://")
+    return (quote_from_bytes(path) if is_url else json.dumps(os.fsdecode(path))[1:-1]).encode()
+
+
+_PACKAGES = b"lib*/*/site-packages/"
+# By the anchor in a directory: the files below that directory, and how each spells a path.
+_RULES: dict[bytes, list[tuple[bytes, Spelling]]] = {
+    b"pyvenv.cfg": [
+        (b"pyvenv.cfg", _plain),
+        (b"bin/*", _shell),
+        (_PACKAGES + b"*.pth", _pth),
+        (_PACKAGES + b"*.egg-link", _plain),
+        (_PACKAGES + b"_*.py", _python),
+        (_PACKAGES + b"*.dist-info/direct_url.json", _json),
+    ],
+    b".bin": [(b".bin/*", _shell), (b".pnpm-workspace-state*.json", _json)],
+}
+
+
+class Relocated(NamedTuple):
+    tree: Entry
+    warnings: list[str]
+
+
+def relocate(trees: Trees, contents: Contents, tree: Entry, old: bytes, new: bytes) -> Relocated:
+    """`tree`, which was at `old`, as it must be at `new`."""
+    if old in (new, b"/"):
+        return Relocated(tree, [])
+    relocation = _Relocation(trees, contents, old, new)
+    for path, directory in trees.anchored(tree):
+        relocation.directory(path, directory)
+    return Relocated(trees.edit(tree, relocation.edits), relocation.warnings)
+
+
+class _Relocation:
+    def __init__(self, trees: Trees, contents: Contents, old: bytes, new: bytes) -> None:
+        self._trees = trees
+        self._contents = contents
+        self._old = old
+        self._new = new
+        self._mentions = mentions(old, quote_from_bytes(old).encode())
+        self._left_out: list[bytes] = []
+        self.edits: dict[bytes, Entry | None] = {}
+        self.warnings: list[str] = []
+
+    def directory(self, path: bytes, directory: Entry) -> None:
+        children = self._trees.children(directory)
+        if any(within(path, gone) for gone in self._left_out):
+            return
+        if path and is_build_directory(children) and not directory.source_id:
+            self._left_out.append(path)
+            self.edits[path] = None
+            self.warnings.append(
+                f"left out the build directory {show(path)}, which names its old place; configure it again"
+            )
+            return
+        if b"CMakeCache.txt" in children:
+            self._in_source_build(path, directory)
+        for anchor in _RULES.keys() & children.keys():
+            for pattern, spelling in _RULES[anchor]:
+                for file, entry in self._glob(path, directory, pattern.split(b"/")):
+                    self._rewrite(file, entry, spelling, directory, path)
+        for name, entry in children.items():
+            if entry.is_symlink and is_anchored(entry):
+                self._symlink(join(path, name), entry)
+
+    def _in_source_build(self, path: bytes, directory: Entry) -> None:
+        children = self._trees.children(directory)
+        generated = [name for name in _IN_SOURCE_BUILD if name in children]
+        self.edits |= {join(path, name): None for name in generated if not children[name].source_id}
+        self._left_out.append(join(path, b"CMakeFiles"))
+        self.warnings.append(
+            f"the CMake build in {show(path or b'.')} is for {show(self._old)}: "
+            + ("delete CMakeCache.txt and " if children[b"CMakeCache.txt"].source_id else "")
+            + "configure it again before you build"
+        )
+
+    def _glob(self, path: bytes, directory: Entry, parts: list[bytes]) -> Iterator[tuple[bytes, Entry]]:
+        children = self._trees.children(directory)
+        names = (
+            [n for n in children if fnmatchcase(n, parts[0])]
+            if b"*" in parts[0]
+            else children.keys() & parts[:1]
+        )
+        for name in names:
+            if parts[1:]:
+                yield from self._glob(join(path, name), children[name], parts[1:])
+            elif children[name].is_file and children[name].size <= _MAX_SIZE:
+                yield join(path, name), children[name]
+
+    def _rewrite(self, path: bytes, entry: Entry, spelling: Spelling, top: Entry, top_path: bytes) -> None:
+        try:
+            old = self._contents.whole(entry)
+        except (Lost, PermissionError):
+            return
+        if b"\0" in old or not self._mentions.search(old):
+            return
+        shebang, body = b"", old
+        if old.startswith(b"#!" + self._old + b"/"):
+            line, _, body = old.partition(b"\n")
+            shebang = self._shebang(line[2 + len(self._old) :])
+        if shebang or path.endswith(b".py"):
+            spelling = _python
+
+        def spelled(match: re.Match[bytes]) -> bytes:
+            line = body[body.rfind(b"\n", 0, match.start()) + 1 : match.start()]
+            return spelling(self._new, line.removeprefix(b"'''exec' "))
+
+        data = shebang + self._mentions.sub(spelled, body)
+        self._replace(path, entry, Stored(self._contents.store.put(data)), len(data))
+        # Python would go on using the compiled copy of a finder whose size and mtime are the same.
+        directory, name = split(path[len(top_path) :].lstrip(b"/"))
+        if name.endswith(b".py"):
+            compiled = [*directory.split(b"/"), b"__pycache__", name[:-2] + b"*.pyc"]
+            self.edits |= {
+                file: None for file, found in self._glob(top_path, top, compiled) if not found.source_id
+            }
+
+    def _shebang(self, rest: bytes) -> bytes:
+        if len(self._new + rest) < _MAX_SHEBANG and not re.search(rb"\s", self._new):
+            return b"#!%s%s\n" % (self._new, rest)
+        # The kernel cannot read this one. To sh the next line is a command, and to Python a string.
+        return b"#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n" % (_shell(self._new, b""), rest)
+
+    def _symlink(self, path: bytes, entry: Entry) -> None:
+        target = self._contents.whole(entry)
+        if within(target, self._old):
+            target = self._new + target[len(self._old) :]
+            self._replace(path, entry, target, len(target))
+            if entry.source_id:
+                self.warnings.append(
+                    f"the symlink {show(path)} now points into the workspace; do not commit that"
+                )
+
+    def _replace(self, path: bytes, entry: Entry, content: bytes | Stored, size: int) -> None:
+        self.edits[path] = replace(entry, content=content, size=size, link=0, nlink=1)

@@ -1,0 +1,162 @@
+"""The private repositories of workspaces: one for the top, and one for each submodule."""
+
+import os
+import time
+from stat import S_IFREG
+from typing import NamedTuple
+
+from blake3 import blake3
+
+from cowfs.git import private
+from cowfs.git.program import GitFailed
+from cowfs.git.repository import Repository, stamp
+from cowfs.home import Home
+from cowfs.linux import make_durable
+from cowfs.paths import join, within
+from cowfs.tree.contents import Contents, Lost
+from cowfs.tree.entry import Entry
+from cowfs.tree.trees import Trees
+from mountd.records import PrivateRepository, Workspace
+
+_MAX_GIT_FILE = 8192
+
+
+class Made(NamedTuple):
+    repositories: list[PrivateRepository]
+    # The .git files that lead to them.
+    files: dict[bytes, Entry | None]
+
+
+class _Known:
+    """What was last learned from one repository, to spare a capture any git process."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.repository = repository
+        self.stamp: object = None
+        self.added: list[bytes] = []
+
+
+class PrivateGit:
+    """All of it blocks, so call it in a thread."""
+
+    def __init__(self, home: Home, trees: Trees, contents: Contents) -> None:
+        self._home = home
+        self._trees = trees
+        self._contents = contents
+        self._known: dict[tuple[bytes, bytes], _Known] = {}
+
+    def repository(self, workspace: Workspace, record: PrivateRepository) -> Repository:
+        return self._know(workspace, record).repository
+
+    def forget(self, workspace: Workspace) -> None:
+        for record in workspace.repositories:
+            self._known.pop((workspace.path, record.git_dir), None)
+
+    def _know(self, workspace: Workspace, record: PrivateRepository) -> _Known:
+        key = workspace.path, record.git_dir
+        if key not in self._known:
+            work_tree = join(workspace.path, record.prefix).rstrip(b"/")
+            self._known[key] = _Known(Repository.private(work_tree, record.git_dir, record.algorithm))
+        return self._known[key]
+
+    def git_files(self, tree: Entry) -> dict[bytes, bytes]:
+        """What each .git file of `tree` points to, by its directory."""
+        found = {}
+        for prefix, directory in self._trees.anchored(tree):
+            entry = self._trees.children(directory).get(b".git")
+            if entry and entry.is_file and entry.size <= _MAX_GIT_FILE:
+                try:
+                    found[prefix] = self._contents.whole(entry).removeprefix(b"gitdir: ").rstrip(b"\r\n")
+                except (Lost, PermissionError):
+                    continue
+        return found
+
+    def of_workspace(self, workspace: Workspace, tree: Entry, path: bytes) -> dict[bytes, Repository]:
+        """By prefix. Read from `tree`, which was at `path`, since git itself adds and moves submodules."""
+        area = os.fsencode(self._home.private_git(workspace.id))
+        algorithms = {record.git_dir: record.algorithm for record in workspace.repositories}
+        found = {}
+        for prefix, target in self.git_files(tree).items():
+            work_tree = join(path, prefix).rstrip(b"/")
+            git_dir = os.path.normpath(os.path.join(work_tree, target))
+            if within(git_dir, area) and os.path.isdir(git_dir + b"/objects"):
+                repository = Repository.private(work_tree, git_dir, algorithms.get(git_dir, ""))
+                if not repository.algorithm:
+                    repository.algorithm = (
+                        repository.run("rev-parse", "--show-object-format").decode().strip()
+                    )
+                found[prefix] = repository
+        return found
+
+    def create(
+        self,
+        id: str,
+        root: str,
+        mount: bytes,
+        parents: dict[bytes, Repository],
+        wanted: list[bytes],
+        owner: Entry,
+    ) -> Made:
+        made = Made([], {})
+        for prefix in sorted(wanted):
+            parent, git_dir = parents[prefix], self._git_dir(id, prefix, parents)
+            if os.path.exists(git_dir + b"/HEAD"):
+                git_dir += b"-" + os.urandom(4).hex().encode()
+            repository = Repository.private(join(mount, prefix).rstrip(b"/"), git_dir, parent.algorithm)
+            head = private.create(parent, repository, self._contents.pool(root, parent.algorithm))
+            made.repositories.append(PrivateRepository(prefix, git_dir, parent.algorithm, head))
+            text, now = b"gitdir: %s\n" % git_dir, time.time_ns()
+            made.files[join(prefix, b".git")] = Entry(
+                S_IFREG | 0o644, len(text), now, now, now, owner.uid, owner.gid, now, 1, text
+            )
+        return made
+
+    def _git_dir(self, id: str, prefix: bytes, parents: dict[bytes, Repository]) -> bytes:
+        """A submodule's goes where `git submodule` expects it."""
+        area = os.fsencode(self._home.private_git(id))
+        if not prefix:
+            return area + b"/top"
+        if (top := parents.get(b"")) and within(parents[prefix].git_dir, top.git_dir + b"/modules"):
+            return area + b"/top" + parents[prefix].git_dir[len(top.git_dir) :]
+        return area + b"/" + blake3(prefix).hexdigest(8).encode()
+
+    def flush(self, id: str) -> None:
+        for directory, _, names in os.walk(self._home.private_git(id)):
+            make_durable(directory, names)
+
+    def excludes(self, workspace: Workspace) -> bytes:
+        """The ignore rules from outside its tree; the last known ones if git cannot tell."""
+        try:
+            return self.repository(workspace, top).excludes() if (top := workspace.top_repository) else b""
+        except GitFailed:
+            return workspace.excludes
+
+    def with_added_files(self, workspace: Workspace, tree: Entry, algorithm: str) -> Entry:
+        """`git add --force` makes a source file of an ignored one."""
+        edits: dict[bytes, Entry | None] = {}
+        for record in workspace.repositories:
+            for name in self._added(workspace, record):
+                entry = self._trees.find(tree, path := join(record.prefix, name))
+                if (
+                    entry
+                    and entry.can_be_source
+                    and not entry.source_id
+                    and not self._contents.is_lost(entry.content)
+                ):
+                    edits[path] = self._contents.as_source(entry, algorithm)
+        return self._trees.edit(tree, edits)
+
+    def _added(self, workspace: Workspace, record: PrivateRepository) -> list[bytes]:
+        known = self._know(workspace, record)
+        repository = known.repository
+        index, inherited = stamp(repository.index), stamp(repository.git_dir + b"/" + private.BASE_INDEX)
+        if index == inherited:
+            return []
+        if known.stamp != (index, record.base):
+            since = record.base.commit
+            added = [b"diff-index", b"--cached", b"--name-only", b"--diff-filter=A"]
+            command = [*added, since] if since else [b"ls-files"]
+            # A repository that the workspace has broken must not stand between it and a capture.
+            listing = repository.run(command[0], "-z", *command[1:], ok=(0, 128))
+            known.stamp, known.added = (index, record.base), listing.split(b"\0")[:-1]
+        return known.added

@@ -1,0 +1,166 @@
+"""What a new workspace starts with: its files, its base, and its private repositories."""
+
+import os
+import shutil
+from functools import partial
+from typing import NamedTuple
+
+import trio
+from msgspec.structs import replace
+
+from cowfs.errors import Refused
+from cowfs.git import config, program
+from cowfs.git.private import BASE_INDEX
+from cowfs.git.repository import UNFINISHED, Head, Repository
+from cowfs.paths import join, quote, within
+from cowfs.protocol.requests import Fork
+from cowfs.store.store import Write
+from cowfs.tree.entry import Entry
+from cowfs.tree.relocation import relocate
+from mountd.applying import recover
+from mountd.capturing import capture_workspace
+from mountd.context import Context
+from mountd.records import Place, Workspace
+
+
+class Start(NamedTuple):
+    # With what the capture changed in it, and what to save beside that.
+    parent: Place
+    writes: list[Write]
+    # Whose state it is, and where that was.
+    origin: Place
+    path: bytes
+    tree: Entry
+    base: Entry
+    # A git revision to check out once it is mounted.
+    revision: Head | None = None
+
+
+async def find_start(ctx: Context, id: str, request: Fork) -> Start:
+    parent, source = ctx.lineage.place(id), request.source
+    generation = ctx.history.find(parent, source) if source is not None else None
+    if generation:
+        origin = ctx.lineage.even_if_trashed(generation.place)
+        base = generation.tree if origin.id == id else generation.base
+        return Start(parent, [], origin, generation.path, generation.tree, base)
+    writes: list[Write] = []
+    if isinstance(parent, Workspace):
+        parent = await capture_workspace(ctx, id)
+    else:
+        await recover(ctx, parent)
+        parent, writes = await ctx.roots.snapshot(parent, lazy=request.lazy)
+    assert parent.tree
+    start = Start(parent, writes, parent, parent.path, parent.tree, parent.tree)
+    if source is None:
+        return start
+    return start._replace(revision=await trio.to_thread.run_sync(_resolve, ctx, start, source))
+
+
+def repositories_of(ctx: Context, place: Place, tree: Entry, path: bytes) -> dict[bytes, Repository]:
+    if isinstance(place, Workspace):
+        return ctx.git.of_workspace(place, tree, path)
+    checkouts = dict(ctx.roots.reader(place).root.checkouts)
+    return {
+        prefix: checkout.repository
+        for prefix, checkout in checkouts.items()
+        if checkout.repository and (directory := ctx.trees.find(tree, prefix)) and directory.is_dir
+    }
+
+
+def _resolve(ctx: Context, start: Start, text: str) -> Head:
+    repository = repositories_of(ctx, start.origin, start.tree, start.path).get(b"")
+    commit = repository.commit(text) if repository and len(text) < 4096 and "\0" not in text else None
+    if repository is None or commit is None:
+        raise Refused(
+            f"{quote(text)} names no generation and no git commit here",
+            "copy 6 or more characters of one from `cowfs log` or `git log`",
+        )
+    branch = b"refs/heads/" + text.encode().removeprefix(b"refs/heads/")
+    is_branch = repository.run("show-ref", "--verify", branch, ok=(0, 1, 128)).startswith(commit)
+    return Head(branch if is_branch else None, commit)
+
+
+def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace, list[str]]:
+    """Give `workspace` repositories of its own, and make its files name it. Also returns warnings."""
+    parents = repositories_of(ctx, start.origin, start.tree, start.path)
+    made = ctx.git.create(workspace.id, workspace.root, workspace.path, parents, list(parents), start.tree)
+    repositories = made.repositories
+    if isinstance(start.origin, Workspace) and start.origin.id != workspace.parent:
+        # It takes over that workspace's work, and so its commits stay its own.
+        bases = {record.prefix: record.base for record in start.origin.repositories}
+        repositories = [
+            replace(record, base=bases.get(record.prefix, record.base)) for record in repositories
+        ]
+        workspace = replace(workspace, from_revision=start.origin.from_revision)
+        if start.origin.rebasing and start.origin.base == start.base:
+            rebasing = replace(start.origin.rebasing, repositories=repositories, moves=[])
+            workspace = replace(workspace, rebasing=rebasing)
+    # Any other would lead git out of the workspace, into a repository that is not its own.
+    strays = {
+        join(prefix, b".git"): None
+        for prefix, target in ctx.git.git_files(start.tree).items()
+        if target.startswith(b"/") or within(os.path.normpath(join(prefix, target)), b"..")
+    }
+    workspace = replace(workspace, repositories=repositories)
+    edits: dict[bytes, Entry | None] = {**strays, **made.files}
+    tree, base = (ctx.trees.edit(each, edits) for each in (start.tree, start.base))
+    workspace = replace(workspace, tree=tree, base=base, excludes=ctx.git.excludes(workspace))
+    return relocated(ctx, workspace, start.path)
+
+
+def relocated(ctx: Context, workspace: Workspace, old: bytes) -> tuple[Workspace, list[str]]:
+    move = partial(relocate, ctx.trees, ctx.contents, old=old, new=workspace.path)
+    tree, warnings = move(workspace.tree)
+    base = tree if workspace.base == workspace.tree else move(workspace.base).tree
+    return replace(workspace, tree=tree, base=base), warnings
+
+
+async def check_out(ctx: Context, id: str, revision: Head) -> Workspace:
+    """By real git in the mount, so filters and sparse patterns apply and only what differs is written."""
+    await trio.to_thread.run_sync(_run_checkout, ctx, ctx.lineage.workspace(id), revision)
+    workspace = await capture_workspace(ctx, id, logged=False)
+    repositories = [
+        replace(record, base=await trio.to_thread.run_sync(ctx.git.repository(workspace, record).head))
+        for record in workspace.repositories
+    ]
+    return replace(workspace, base=workspace.tree, repositories=repositories, from_revision=True)
+
+
+def _run_checkout(ctx: Context, workspace: Workspace, revision: Head) -> None:
+    assert workspace.top_repository and revision.commit
+    private = ctx.git.repository(workspace, workspace.top_repository)
+    # The filters are the root's, whatever a parent workspace has made of them.
+    root = Repository.at(ctx.lineage.root_of(workspace).path)
+    filters = {key: b"" for key, _ in config.listing(private)[1] if key.startswith(b"filter.")}
+    for settings in config.listing(root) if root else ():
+        filters |= {key: b"true" if value is None else value for key, value in settings if key in filters}
+    env = {"GIT_CONFIG_COUNT": str(len(filters)), "GIT_NO_LAZY_FETCH": "0"}
+    for number, (key, value) in enumerate(filters.items()):
+        env |= {
+            f"GIT_CONFIG_KEY_{number}": os.fsdecode(key),
+            f"GIT_CONFIG_VALUE_{number}": os.fsdecode(value),
+        }
+    for name in UNFINISHED:
+        _remove(private.git_dir + b"/" + name)
+    mounted = Repository(workspace.path, private.git_dir, private.git_dir, private.algorithm)
+    target = (
+        [revision.branch.removeprefix(b"refs/heads/")] if revision.branch else [b"--detach", revision.commit]
+    )
+    try:
+        # Before the checkout, while the parent's ignore rules still say what to keep.
+        mounted.run("clean", "-qfd", env=env)
+        mounted.run("checkout", "-qf", "--recurse-submodules", *target, "--", env=env)
+        private_base = private.git_dir + b"/" + BASE_INDEX
+        _remove(private_base)
+        os.link(private.index, private_base)
+    except program.GitFailed as error:
+        raise Refused(
+            f"cannot check out {revision.commit[:12].decode()}: {error}", "fetch what it needs first"
+        ) from error
+
+
+def _remove(path: bytes) -> None:
+    if os.path.isdir(path):
+        shutil.rmtree(path)
+    elif os.path.exists(path):
+        os.unlink(path)

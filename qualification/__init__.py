@@ -1,0 +1,1 @@
+"""The cases behind `cowfs qualify`. They use only the public commands and the mount."""

@@ -1,0 +1,129 @@
+"""Run the named cases. Print each as a line of JSON, and then the receipt."""
+
+import ctypes
+import json
+import multiprocessing
+import os
+import platform
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import msgspec
+
+from cowfs.installation import code_digest
+from cowfs.paths import show
+from cowfs.receipt import CASES, SCHEMA, Case, Receipt
+from qualification import files, isolation, lifetime, names
+from qualification.trial import Failed, Trial, cowfs
+
+_TIMEOUT = 20
+
+
+def main() -> None:
+    cases = []
+    with tempfile.TemporaryDirectory(prefix="cowfs-qualify-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name).resolve()
+        _isolate(scratch)
+        try:
+            for number, case in enumerate(sys.argv[1:]):
+                reason = _attempt(case, scratch / str(number))
+                cases.append(Case(case, "failed" if reason else "passed", show(reason)))
+                print(msgspec.json.encode(cases[-1]).decode(), flush=True)
+        finally:
+            with suppress(Failed):
+                cowfs(scratch, "daemon", "stop")
+    print(msgspec.json.encode(_receipt(cases)).decode())
+
+
+def _isolate(scratch: Path) -> None:
+    for variable in [name for name in os.environ if name.startswith(("GIT_", "XDG_", "COWFS_"))]:
+        del os.environ[variable]
+    (scratch / "home").mkdir()
+    (scratch / "home/.gitconfig").write_text("[user]\nname = cowfs\nemail = cowfs@example.invalid\n")
+    os.environ.update(HOME=str(scratch / "home"), COWFS_HOME=str(scratch / "state"))
+    os.chdir(scratch)
+    os.umask(0o022)
+
+
+def _attempt(name: str, directory: Path) -> str:
+    """Why it failed, or nothing. In a process of its own, since a broken mount can hang its caller."""
+    attribute = name.replace("-", "_")
+    case = next(
+        getattr(module, attribute)
+        for module in (files, names, isolation, lifetime)
+        if hasattr(module, attribute)
+    )
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=_run, args=(case, directory, sender))
+    process.start()
+    sender.close()
+    try:
+        if receiver.poll(_TIMEOUT):
+            return str(receiver.recv())
+        # Only a provider's end frees a process that waits for its answer.
+        with suppress(Failed, ProcessLookupError):
+            for provider in json.loads(cowfs(directory, "daemon", "status", "--json"))["providers"]:
+                if Path(provider["mount"]).parent.name.startswith(f"case{directory.name}-"):
+                    os.kill(provider["pid"], signal.SIGKILL)
+        return f"no result within {_TIMEOUT} seconds"
+    except EOFError:
+        return "the case's process died"
+    finally:
+        process.kill()
+        process.join(5)
+
+
+def _run(case: Callable[[Trial], None], directory: Path, sender: Connection) -> None:
+    try:
+        case(Trial(directory))
+        sender.send("")
+    except Exception as error:
+        sender.send(str(error) if isinstance(error, Failed) else f"{type(error).__name__}: {error}")
+
+
+def _receipt(cases: list[Case]) -> Receipt:
+    coverage = [case.name for case in cases if case.status == "passed"]
+    passed = set(coverage) == set(CASES) and len(coverage) == len(cases)
+    return Receipt(
+        schema=SCHEMA,
+        os="linux",
+        arch=platform.machine(),
+        release_version=version("cowfs-workspaces"),
+        code_blake3=code_digest(),
+        kernel=platform.release(),
+        libfuse=_libfuse_version(),
+        pyfuse3=version("pyfuse3"),
+        git=_git_version(),
+        capability="qualified" if passed else "unqualified",
+        cases=cases,
+        coverage=coverage,
+        passed=passed,
+    )
+
+
+def _libfuse_version() -> str:
+    """Of the library that pyfuse3 is linked with."""
+    try:
+        import pyfuse3
+    except ImportError:
+        return "missing"
+    ask = ctypes.CDLL(pyfuse3.__file__).fuse_pkgversion
+    ask.restype = ctypes.c_char_p
+    return str(ask().decode())
+
+
+def _git_version() -> str:
+    try:
+        return subprocess.run(["git", "--version"], capture_output=True, text=True).stdout.split()[2]
+    except FileNotFoundError:
+        return "missing"
+
+
+main()

@@ -1,0 +1,115 @@
+"""Files that name the parent's path, as the real tools write them."""
+
+import os
+import sys
+
+import pytest
+from sandbox import BIN, files_of
+
+OFFLINE = f"--no-index --find-links {BIN.parent / 'wheels'}"
+PACKAGE = {
+    ".gitignore": ".venv/\n*.egg-info/\n__pycache__/\n.pytest_cache/\n",
+    "pyproject.toml": '[project]\nname = "demo"\nversion = "1"\n[tool.setuptools]\npackages = ["demo"]\n',
+    "tests/test_demo.py": "import demo\ndef test(): assert demo.answer() == 42\n",
+}
+INSTALLERS = {
+    "pip": (f"{sys.executable} -m venv .venv", f".venv/bin/pip install -q {OFFLINE}"),
+    "uv": (f"uv venv -q --python {sys.executable}", f"uv pip install -q --python .venv {OFFLINE}"),
+}
+
+
+@pytest.mark.parametrize(
+    ("installer", "source", "at"),
+    [("pip", "demo", None), ("uv", "src/demo", None), ("uv", "demo", """it's a "$(touch x)" b""")],
+)
+def test_an_editable_install_runs_the_childs_code(box, installer, source, at):
+    # setuptools writes a .pth file for a src layout, and a finder module for a flat one.
+    layout = 'package-dir = {"" = "src"}\n' * source.startswith("src")
+    box.commit(PACKAGE | {"pyproject.toml": PACKAGE["pyproject.toml"] + layout})
+    box.commit({f"{source}/__init__.py": "def answer(): return 42\n"})
+    create, install = INSTALLERS[installer]
+    box.sh(f"{create}; {install} pytest -e .; .venv/bin/pytest -q")
+    before = files_of(box.root)
+
+    mount = box.fork("w", *(["--at", box.path / at] if at else []))
+    box.sh(".venv/bin/pytest -q", mount)
+    assert box.sh(". .venv/bin/activate; command -v python", mount) == f"{mount}/.venv/bin/python\n"
+    assert box.json("status", "w")["changes"] == []
+    box.sh(f"sed -i s/42/41+0/ {source}/__init__.py", mount)
+    assert "assert 41 == 42" in box.run([".venv/bin/pytest", "-q"], mount, code=1).stdout
+    box.sh(f"{install} wheel; .venv/bin/python -c 'import wheel'", mount)
+    assert files_of(box.root) == before
+
+    grandchild = box.fork("grandchild", cwd=mount) if not at else None
+    if grandchild:
+        box.sh(f"sed -i s/41+0/40+2/ {source}/__init__.py; .venv/bin/pytest -q", grandchild)
+        box.sh("cowfs unmount w; cowfs mount w --at ../moved")
+        found = box.sh(".venv/bin/python -Ic 'import demo; print(demo.__file__)'", box.path / "moved")
+        assert found.startswith(str(box.path / "moved"))
+
+
+def test_a_virtualenv_that_nobody_ignored_is_relocated_and_counts_as_unchanged(box):
+    box.sh(f"{sys.executable} -m venv --without-pip env; rm -f env/.gitignore")
+    before = files_of(box.root)
+    mount = box.fork()
+    assert box.sh(". env/bin/activate; echo $VIRTUAL_ENV", mount) == f"{mount}/env\n"
+    box.sh("cowfs rebase w; cowfs publish w")
+    assert box.sh(". env/bin/activate; echo $VIRTUAL_ENV", mount) == f"{mount}/env\n"
+    assert files_of(box.root) == before
+
+
+def test_pnpms_shims_name_the_mount(box):
+    tool = {
+        "package.json": '{"name": "tool", "version": "1.0.0", "bin": "cli.js"}',
+        "cli.js": "#!/usr/bin/env node\nconsole.log(process.env.NODE_PATH)\n",
+    }
+    box.write(tool, box.path / "package")
+    box.commit(
+        {".gitignore": "node_modules/\n", "package.json": '{"dependencies": {"tool": "file:tool.tgz"}}'}
+    )
+    box.sh("tar czf tool.tgz -C .. package; pnpm install --offline --silent")
+    assert str(box.root) in box.sh("node_modules/.bin/tool")
+    mount = box.fork()
+    for command in ("node_modules/.bin/tool", "pnpm exec tool"):
+        path = box.sh(command, mount)
+        assert str(mount) in path and str(box.root) not in path
+
+
+@pytest.mark.parametrize(
+    ("configure", "ignored"),
+    [("cmake -B build", "build/"), ("cmake -B build", ""), ("meson setup build", "")],
+)
+def test_a_build_directory_is_left_out_and_fork_says_so(box, configure, ignored):
+    box.commit(
+        {
+            ".gitignore": ignored,
+            "CMakeLists.txt": "cmake_minimum_required(VERSION 3.10)\nproject(a C)\nadd_executable(app main.c)\n",
+            "meson.build": "project('a', 'c')\nexecutable('app', 'main.c')\n",
+            "main.c": "int main(void) { return 1; }\n",
+        }
+    )
+    box.fork("early")
+    build = f"{configure}; {'cmake --build' if 'cmake' in configure else 'ninja -C'} build"
+    box.sh(build)
+    before = files_of(box.root / "build")
+    assert "left out the build directory build" in box.cowfs("fork", "w").stderr
+    mount = box.cowfs("path", "w").stdout.strip()
+    box.sh(f"cowfs rebase; test ! -e build; sed -i s/1/0/ main.c; {build}; build/app; cowfs publish", mount)
+    assert files_of(box.root / "build") == before
+
+
+def test_absolute_symlinks_into_the_root_point_into_the_mount(box):
+    box.commit({".gitignore": "*.link\n", "file": "parent"})
+    box.sh("mkdir d; ln -s $PWD/file d/in.link; ln -s $PWD-other/file beside.link; ln -s $PWD/file source")
+    forked = box.json("fork", "w")
+    assert os.readlink(f"{forked['mount']}/beside.link") == f"{box.root}-other/file"
+    box.sh("echo -n one > d/in.link; echo -n two >> source", forked["mount"])
+    assert (box.root / "file").read_text() == "parent"
+    assert box.changes() == {"file": "modified"}
+    assert len(forked["warnings"]) == 1 and "symlink source" in forked["warnings"][0]
+
+
+def test_fork_warns_of_an_environment_that_names_the_root(box):
+    assert box.cowfs("fork", env={"VIRTUAL_ENV": f"{box.root}-other"}).stderr == ""
+    assert "VIRTUAL_ENV names the root" in box.cowfs("fork", env={"VIRTUAL_ENV": f"{box.root}/.venv"}).stderr
+    assert "PATH names" in box.cowfs("fork", env={"PATH": f"{os.environ['PATH']}:{box.root}/bin"}).stderr
