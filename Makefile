@@ -45,7 +45,8 @@ check-install: setup
 	scripts/check-install
 
 bench: setup
-	@scripts/apt-install ripgrep fuse-overlayfs xz-utils $(if $(findstring --tree,$(ARGS)),,linux-source-6.1)
+	@scripts/apt-install ripgrep fuse-overlayfs xz-utils flex bison bc libelf-dev cargo:cargo golang-go:go \
+		$(if $(findstring --tree,$(ARGS)),,linux-source-6.1)
 	"$(BIN)/python" -m benchmarks $(ARGS)
 
 conformance: setup

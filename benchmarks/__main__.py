@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from shlex import join, quote
 
-from benchmarks import inputs
+from benchmarks import builds, inputs
 from benchmarks.inputs import sh
 from benchmarks.peers import Cowfs, FuseOverlay, Peer, Worktree
 from benchmarks.table import Table
@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--directory", type=Path, default=Path("/var/tmp/cowfs-bench"), help="for the inputs")
     parser.add_argument("--tree", type=Path, help="a git checkout to clone in place of the Linux source")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["peers", "scaling"])
+    parser.add_argument("--only", choices=["peers", "scaling", "builds"])
     options = parser.parse_args()
     if missing := [tool for tool in ("rg", "fuse-overlayfs") if not shutil.which(tool)]:
         sys.exit(f"{' and '.join(missing)} not found: run `make bench`, which installs them")
@@ -33,6 +33,8 @@ def main() -> None:
         (scratch / ".gitconfig").write_text(
             "[user]\nname = bench\nemail = bench@example.invalid\n[gc]\nauto = 0\n"
         )
+        for variable, default in (("RUSTUP_HOME", "~/.rustup"), ("CARGO_HOME", "~/.cargo")):
+            os.environ.setdefault(variable, os.path.expanduser(default))
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         os.environ.update(HOME=name, XDG_CONFIG_HOME=name, COWFS_HOME=f"{name}/state", PATH=path)
         tree = (
@@ -44,9 +46,14 @@ def main() -> None:
         machine = f"Linux {platform.release()}, {os.cpu_count()} cores"
         print(f"{tree.name}: {files:,} files; {machine}; {options.rounds} rounds")
         try:
-            if options.only != "scaling":
+            if options.only in (None, "peers"):
                 print("\n" + against_peers(tree, scratch, inputs.archive(options.directory), options.rounds))
-            if options.only != "peers":
+            if options.only in (None, "builds"):
+                print(
+                    "\n"
+                    + builds.compare(options.directory, scratch, options.rounds, with_linux=not options.tree)
+                )
+            if options.only in (None, "scaling"):
                 print("\n" + scaling(inputs.small(options.directory), tree, options.rounds * 5))
         finally:
             sh("cowfs daemon stop", scratch)
@@ -80,6 +87,11 @@ def work_in_a_fork(table: Table, peer: Peer, archive: Path) -> None:
             table.count(row, after - before)
 
     table.time("first fork, daemon not running", peer.name, peer.fork(), peer.tree)
+    step("first `git status`", "git status --short")
+    sh("git status --short", peer.path)
+    step("third `git status`", "git status --short")
+    sh(peer.discard(), peer.tree)
+    sh(peer.fork(), peer.tree)
     step("first `rg`", SEARCH)
     step("second `rg`", SEARCH)
     sh(SEARCH, peer.path)
@@ -122,7 +134,14 @@ def scaling(small: Path, large: Path, rounds: int) -> str:
                 for command in ("status", "diff", "publish", "rebase", "log", "path"):
                     table.time(command, column, f"cowfs {command} scaling", tree)
                 assert sh(f"tail -qn1 {files[tree]}", tree) == f"published {number}\n" * 10
-                for command in ("agents", "fork other", "unmount other", "mount other", "discard other"):
+                for command in (
+                    "agents",
+                    "exec scaling -- true",
+                    "fork other",
+                    "unmount other",
+                    "mount other",
+                    "discard other",
+                ):
                     table.time(command.split()[0], column, f"cowfs {command}", tree)
     finally:
         for tree in trees.values():

@@ -49,6 +49,16 @@ def small(directory: Path) -> Path:
     return tree
 
 
+def project(directory: Path, name: str, files: dict[str, str], prepare: str) -> Path:
+    tree = directory / name
+    if not (tree / ".git").exists():
+        for path, text in files.items():
+            (tree / path).parent.mkdir(parents=True, exist_ok=True)
+            (tree / path).write_text(text)
+        sh(f"{prepare}; git init -qb main; git add -A; git commit -qm import", tree)
+    return tree
+
+
 def archive(directory: Path) -> Path:
     """6,000 small files in 200 directories."""
     tar = directory / "small-files.tar"

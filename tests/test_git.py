@@ -290,7 +290,7 @@ def test_a_branch_has_own_commits_and_work_without_inherited_edits(project):
     assert project.sh("git show result:a") == LINES.replace("line 8", "own")
     assert (
         project.sh("git diff --name-status HEAD result").split()
-        == "M a A link A loose D other/c M second".split()
+        == ["M", "a", "A", "link", "A", "loose", "D", "other/c", "M", "second"]
     )
     assert files_of(project.root) == before and project.changes() == changes
 

@@ -125,6 +125,10 @@ def test_a_mount_behaves_like_a_directory(box):
             self.with_file(path, 0, lambda fd: os.ftruncate(fd, size))
 
         @rule(path=files, offset=offsets)
+        def allocate(self, path, offset):
+            self.with_file(path, 0, lambda fd: os.posix_fallocate(fd, offset, 100))
+
+        @rule(path=files, offset=offsets)
         def write_through_a_mapping(self, path, offset):
             def poke(fd):
                 if size := os.fstat(fd).st_size:

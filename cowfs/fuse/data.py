@@ -1,11 +1,16 @@
 """Handlers for the bytes of files."""
 
+import errno
 from functools import partial
 from time import time_ns
+
+from pyfuse3 import FUSEError
 
 from cowfs.fuse.handler import Handlers, handler
 from cowfs.tree.contents import Lost, NeedsGit
 from cowfs.tree.entry import InRoot
+
+_KEEP_SIZE = 1
 
 
 class DataHandlers(Handlers):
@@ -30,6 +35,16 @@ class DataHandlers(Handlers):
             await self.keep(node)
         self.overlay.write(node, off, buf, time_ns())
         return len(buf)
+
+    @handler
+    async def fallocate(self, inode: int, offset: int, length: int, mode: int) -> None:
+        """Only the size: as on other copy-on-write filesystems, no space is set aside."""
+        if mode & ~_KEEP_SIZE:
+            raise FUSEError(errno.EOPNOTSUPP)
+        node = self.nodes[inode]
+        if not mode and offset + length > node.entry.size:
+            await self.keep(node)
+            self.overlay.truncate(node, offset + length, time_ns())
 
     @handler
     async def fsync(self, fh: int, datasync: bool) -> None:

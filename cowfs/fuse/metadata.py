@@ -13,8 +13,6 @@ from cowfs.overlay.overlay import NAME_MAX
 # What a tree's integers hold: the years 1678 to 2262. Like ext4, clamp to it.
 _TIME_LIMIT = (1 << 63) - 1
 _MAX_XATTR_BYTES = 64 << 10
-# ext4's; a scratch file mirrors the offsets of its file.
-_MAX_SIZE = (1 << 44) - 4096
 
 
 def _clamp(time: int) -> int:
@@ -32,8 +30,6 @@ class MetadataHandlers(Handlers):
     ) -> EntryAttributes:
         node, overlay = self.nodes[inode], self.overlay
         if fields.update_size and attr.st_size:
-            if attr.st_size > _MAX_SIZE:
-                raise FUSEError(errno.EFBIG)
             await self.keep(node)
         now = time_ns()
         if fields.update_size:

@@ -47,7 +47,8 @@ class _Mount:
     async def serve(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._delete_retired)
-            await self.relay.serve(_Operations(self.overlay, self.relay))
+            operations = _Operations(self.overlay, self.relay)
+            await self.relay.serve(operations, operations.fallocate)
             self.exit()
 
     def exit(self) -> NoReturn:

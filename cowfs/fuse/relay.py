@@ -14,7 +14,7 @@ import os
 import select
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import TypeVar
 
@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 _READ, _WRITE, _FSYNC, _GETXATTR, _INIT, _FSYNCDIR, _INTERRUPT, _READDIRPLUS = 15, 16, 20, 22, 26, 30, 36, 44
 _BY_HANDLE = frozenset((_READ, _WRITE, _FSYNC, _FSYNCDIR, _READDIRPLUS))
+_FALLOCATE = 43
+_SPECIAL = frozenset((_GETXATTR, _INIT, _INTERRUPT, _FALLOCATE))
 _NOTIFY_INVAL_ENTRY = 3
 
 # Left on, a truncating open is never sent. Splice does not work on a socket. Nothing changes
@@ -61,8 +63,11 @@ class Relay:
         self._gone = False
         self.requests = 0
 
-    async def serve(self, operations: pyfuse3.Operations) -> None:
-        """Returns once the filesystem is unmounted."""
+    async def serve(
+        self, operations: pyfuse3.Operations, fallocate: Callable[[int, int, int, int], Awaitable[None]]
+    ) -> None:
+        """Returns once the filesystem is unmounted. pyfuse3 has no handler for `fallocate`."""
+        self._fallocate = fallocate
         pyfuse3._wait_fuse_readable = self._next_request  # type: ignore[attr-defined]
         pyfuse3.init(operations, f"/dev/fd/{self._theirs}", set())
         await pyfuse3.main(max_tasks=_WORKERS)
@@ -96,16 +101,15 @@ class Relay:
             self._send(buffer[:size])
 
         task = trio.lowlevel.current_task()
-        while self._leader is not task and not self._gone:
+        while not self._gone:
             if self._leader is None:
                 self._leader = task
-            else:
+            elif self._leader is not task:
                 await self._parked.park()
-        if self._waiting or monotonic() > self._next_turn:
-            await trio.lowlevel.checkpoint()
-            self._next_turn = monotonic() + _TRIO_TURN
-
-        while not self._gone:
+                continue
+            if self._waiting or monotonic() > self._next_turn:
+                await trio.lowlevel.checkpoint()
+                self._next_turn = monotonic() + _TRIO_TURN
             if not self._poll.poll(0):
                 await self._sleep()
             try:
@@ -122,16 +126,32 @@ class Relay:
             opcode = buffer[4]
             if opcode in _BY_HANDLE:
                 buffer[40:48] = buffer[16:24]
-            elif opcode == _GETXATTR and bytes(buffer[48:53]) != b"user.":
-                self._send(struct.pack("=Ii8s", 16, -errno.ENODATA, bytes(buffer[8:16])))
+            elif opcode in _SPECIAL and await self._special(opcode):
                 continue
-            elif opcode == _INTERRUPT:
-                continue
-            elif opcode == _INIT:
-                self._start_init()
             os.write(self._socket, buffer[:size])
             return True
         return False
+
+    async def _special(self, opcode: int) -> bool:
+        """Whether the request is dealt with, and so not for pyfuse3."""
+        unique, inode = struct.unpack_from("=QQ", self._buffer, 8)
+        code = 0
+        if opcode == _GETXATTR:
+            # The kernel asks for security.capability before each file's first write.
+            if bytes(self._buffer[48:53]) == b"user.":
+                return False
+            code = errno.ENODATA
+        elif opcode == _FALLOCATE:
+            try:
+                await self._fallocate(inode, *struct.unpack_from("=QQI", self._buffer, 48))
+            except pyfuse3.FUSEError as error:
+                code = error.errno
+        elif opcode == _INIT:
+            self._start_init()
+            return False
+        if opcode != _INTERRUPT:
+            self._send(struct.pack("=IiQ", 16, -code, unique))
+        return True
 
     async def _sleep(self) -> None:
         poll = self._poll.poll

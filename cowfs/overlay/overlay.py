@@ -15,6 +15,8 @@ from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot, Written
 
 NAME_MAX = 255
+# ext4's, since a scratch file mirrors the offsets of its file.
+_MAX_SIZE = (1 << 44) - 4096
 # A file's first writes go into the journal, which spares small files a scratch file each.
 _INLINE_LIMIT = 64 << 10
 _INLINE_MINIMUM = 1 << 10
@@ -217,6 +219,8 @@ class Overlay:
 
     def write(self, node: Node, offset: int, data: bytes, now: int) -> None:
         size = len(data)
+        if offset + size > _MAX_SIZE:
+            raise Rejected(errno.EFBIG)
         path = self.nodes.path(node)
         if node.scratch is None and node.inline + size <= _INLINE_LIMIT and path is not None:
             at = self.journal.append(journal.Write(path, now, offset, size, None), data)
@@ -232,6 +236,8 @@ class Overlay:
         self._wrote(node, offset, size, file, offset, now)
 
     def truncate(self, node: Node, size: int, now: int) -> None:
+        if size > _MAX_SIZE:
+            raise Rejected(errno.EFBIG)
         self._log(node, journal.Truncate, now, size)
         entry = node.entry
         if size == 0:
