@@ -10,13 +10,15 @@ from benchmarks.table import Table
 
 _RUST = {
     ".gitignore": "target/\n",
-    "Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\nedition = "2021"\n[dependencies]\nregex = "=1.9.6"\n',
+    "Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\nedition = "2021"\n'
+    '[dependencies]\nregex = "=1.9.6"\n',
     "src/main.rs": 'fn main() { println!("{}", regex::Regex::new("a+").unwrap().is_match("caat")) }\n',
 }
 _GO = {
     ".gitignore": "/a\n/cache/\n",
     "go.mod": "module a\n\ngo 1.18\n",
-    "main.go": 'package main\nimport ("encoding/json"; "os")\nfunc main() { json.NewEncoder(os.Stdout).Encode(1) }\n',
+    "main.go": 'package main\nimport ("encoding/json"; "os")\n'
+    "func main() { json.NewEncoder(os.Stdout).Encode(1) }\n",
 }
 _PYTHON = {".gitignore": ".venv/\n__pycache__/\n.pytest_cache/\n"} | {
     f"tests/test_{file}.py": "".join(f"def test_{n}(): assert {n} + 1 > {n}\n" for n in range(20))

@@ -27,9 +27,12 @@ def open(path: PathLike = ".", *, root: bool = False, home: PathLike | None = No
         directory = _absolute(path)
     except FileNotFoundError:
         raise Refused("the current directory no longer exists", "`cd` to the project and try again") from None
-    if not os.path.lexists(directory) and not directory.is_relative_to(Home.find(home).mounts):
+    # It may be in a mount that has yet to come back.
+    if not os.path.lexists(directory) and os.path.exists(Home.find(home).store):
+        start_daemon(home)
+    if not os.path.lexists(directory):
         raise Refused(f"{show(directory)} does not exist", "name a directory of the project")
-    device = directory.stat().st_dev if INSIDE_EXEC in os.environ and directory.exists() else None
+    device = directory.stat().st_dev if INSIDE_EXEC in os.environ else None
     return Place(Home.find(home), Address(directory, is_root=root, device=device))
 
 

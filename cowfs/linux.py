@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import re
 import struct
@@ -13,6 +14,7 @@ RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_FICLONE = 0x40049409
 _AT_FDCWD = -100
 _STATX_INO_BTIME = 0x900
 # Past this many files, one flush of the filesystem is cheaper than one for each.
@@ -36,6 +38,15 @@ def opened(path: str | bytes, flags: int = os.O_RDONLY, dir_fd: int | None = Non
 
 def rename(old_dir: int, old: bytes, new_dir: int, new: bytes, flags: int) -> None:
     _check(_libc.renameat2(old_dir, old, new_dir, new, flags), new)
+
+
+def reflink(source: int, target: int) -> bool:
+    """Share the blocks of one file with another. False where the filesystem cannot."""
+    try:
+        fcntl.ioctl(target, _FICLONE, source)
+    except OSError:
+        return False
+    return True
 
 
 def write_all(fd: int, data: bytes, offset: int) -> None:

@@ -72,7 +72,6 @@ async def _restore(ctx: Context, place: Root | Workspace) -> None:
         async with ctx.locks.hold(place.id):
             if isinstance(place, Workspace):
                 if not place.mounted:
-                    await ctx.supervisor.stop(place, even_if_busy=True)
                     return
                 await ctx.supervisor.provider(place)
             await recover(ctx, place, tidy=True)

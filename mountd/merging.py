@@ -2,12 +2,17 @@
 
 import shlex
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
+
+import trio
 
 from cowfs.apply.applier import Moved
 from cowfs.errors import Conflicted, Refused
 from cowfs.merge.plan import Plan
 from cowfs.paths import show
+from cowfs.tree.entry import Entry
+from cowfs.tree.relocation import relocate
 from mountd import reporting
 from mountd.context import Context
 from mountd.records import Place, Workspace
@@ -29,6 +34,12 @@ async def until_still(attempt: Callable[[list[bytes]], Awaitable[T]]) -> T:
         f"{show(moved[-1])} keeps changing",
         "stop what is writing to it and try again; nothing was changed",
     )
+
+
+async def as_seen_from(ctx: Context, tree: Entry, origin: Place, target: Place) -> Entry:
+    """So that a source file that a merge carries over, such as a symlink, does not lead back."""
+    move = partial(relocate, ctx.trees, ctx.contents, tree, origin.path, target.path, source_only=True)
+    return (await trio.to_thread.run_sync(move)).tree
 
 
 def check_obstacles(plan: Plan, target: Place, action: str) -> None:

@@ -85,6 +85,9 @@ class Supervisor:
 
     async def stop(self, workspace: Workspace, *, even_if_busy: bool) -> None:
         """Unmount, and wait until the journal has no writer. Raises mounting.Busy."""
+        # Whatever is at its path now is someone else's.
+        if not workspace.mounted:
+            return
         await trio.to_thread.run_sync(partial(mounting.unmount, workspace.path, even_if_busy=even_if_busy))
         self._providers.pop(workspace.id, None)
         with suppress(streams.Closed):
@@ -142,6 +145,13 @@ class Supervisor:
 
 def _clear_mount_point(path: bytes) -> None:
     was_mounted = mounting.device_of(path) is not None
+    if was_mounted:
+        # A dead mount still answers from the kernel's cache, but not to this.
+        with suppress(OSError):
+            os.statvfs(path)
+            raise Refused(
+                f"cannot mount at {show(path)}: another workspace is there", "use `cowfs mount --at`"
+            )
     mounting.unmount(path, even_if_busy=True)
     os.makedirs(path, exist_ok=True)
     if not was_mounted and os.listdir(path):

@@ -59,6 +59,8 @@ def test_stop_unmounts_and_the_next_command_brings_back(box):
     assert box.cowfs("path", "w").stdout == f"{mount}\n"
     assert (mount / "work").read_text() == "work"
     assert not is_mounted(resting)
+    box.cowfs("daemon", "stop")
+    assert box.json("-C", mount, "status")["name"] == "w"
 
 
 def test_a_dead_provider_is_replaced_with_all_that_was_written(box):

@@ -38,7 +38,8 @@ def test_each_child_has_the_head_of_its_own_fork(project):
         "git clone -q --shared . ../it",
         "git clone -q . ../it; git -C ../it sparse-checkout set --sparse-index dir",
         "git clone -q . ../it; git -C ../it update-index --split-index",
-        "git init -q --object-format=sha256 ../it; cp -r * .gitignore ../it; cd ../it; git add .; git commit -qm 1",
+        "git init -q --object-format=sha256 ../it; cp -r * .gitignore ../it;"
+        "cd ../it; git add .; git commit -qm 1",
         "git init -q ../it; cp -r * .gitignore ../it; git -C ../it add .",
     ],
     ids=[
@@ -108,7 +109,8 @@ def test_stash_and_config_are_inherited_and_then_private(project):
 
 def test_conditional_config_and_hooks_follow(project):
     project.sh(
-        'git config -f ~/work user.email work@example.invalid; git config --global "includeIf.gitdir:$PWD/.path" ~/work'
+        "git config -f ~/work user.email work@example.invalid;"
+        'git config --global "includeIf.gitdir:$PWD/.path" ~/work'
     )
     project.write({"hook": "#!/bin/sh\necho parent >&2\n"})
     project.sh("chmod +x hook; ln -s ../../hook .git/hooks/pre-commit")
@@ -131,7 +133,8 @@ def test_cowfs_runs_nothing_that_a_workspace_configured(project):
     settings = ("core.fsmonitor", "filter.x.clean", "filter.x.smudge", "merge.x.driver", "diff.x.textconv")
     project.sh("".join(f"git config {key} {trap};" for key in settings), mount)
     project.sh(
-        f"for h in reference-transaction post-checkout post-index-change; do cp {trap} $(git rev-parse --git-path hooks)/$h; done",
+        f"for h in reference-transaction post-checkout post-index-change;"
+        f"do cp {trap} $(git rev-parse --git-path hooks)/$h; done",
         mount,
     )
     project.commit({"a": "changed"})
@@ -237,7 +240,7 @@ def test_rebase_moves_head_and_index_and_replays_commits(project):
     )
     project.sh("echo staged > staged; git add staged; echo loose >> other/c", mount)
     project.sh(
-        "sed -i 's/line 1$/theirs/' a; git rm -q gone; git commit -qam theirs; echo 3 > second; git add second"
+        "sed -i 's/line 1$/theirs/' a; git rm -q gone; git commit -qam theirs;echo 3 > second; git add second"
     )
     project.cowfs("rebase", "w")
     assert project.sh("git log -2 --format='%an %s %D'", mount) == "A mine HEAD -> mine\nTest theirs main\n"
@@ -288,10 +291,18 @@ def test_a_branch_has_own_commits_and_work_without_inherited_edits(project):
     done = project.json("publish", "w", "--branch", "result")
     assert [commit["subject"] for commit in done["commits"]] == ["own", "Uncommitted work of w"]
     assert project.sh("git show result:a") == LINES.replace("line 8", "own")
-    assert (
-        project.sh("git diff --name-status HEAD result").split()
-        == ["M", "a", "A", "link", "A", "loose", "D", "other/c", "M", "second"]
-    )
+    assert project.sh("git diff --name-status HEAD result").split() == [
+        "M",
+        "a",
+        "A",
+        "link",
+        "A",
+        "loose",
+        "D",
+        "other/c",
+        "M",
+        "second",
+    ]
     assert files_of(project.root) == before and project.changes() == changes
 
     project.sh("echo again > loose; cowfs publish --branch result", mount)

@@ -83,7 +83,8 @@ def test_a_build_directory_is_left_out_and_fork_says_so(box, configure, ignored)
     box.commit(
         {
             ".gitignore": ignored,
-            "CMakeLists.txt": "cmake_minimum_required(VERSION 3.10)\nproject(a C)\nadd_executable(app main.c)\n",
+            "CMakeLists.txt": "cmake_minimum_required(VERSION 3.10)\n"
+            "project(a C)\nadd_executable(app main.c)\n",
             "meson.build": "project('a', 'c')\nexecutable('app', 'main.c')\n",
             "main.c": "int main(void) { return 1; }\n",
         }
@@ -107,6 +108,16 @@ def test_absolute_symlinks_into_the_root_point_into_the_mount(box):
     assert (box.root / "file").read_text() == "parent"
     assert box.changes() == {"file": "modified"}
     assert len(forked["warnings"]) == 1 and "symlink source" in forked["warnings"][0]
+
+
+def test_a_merged_symlink_does_not_lead_back_to_where_it_came_from(box):
+    box.commit({"file": "text"})
+    mount = box.fork()
+    box.sh("ln -s $PWD/file down; cowfs rebase w")
+    box.sh("ln -s $PWD/file up; cowfs publish; cowfs rebase; cowfs publish", mount)
+    for place in (box.root, mount):
+        assert box.sh("readlink down up", place) == f"{place}/file\n" * 2
+    assert box.changes() == {}
 
 
 def test_fork_warns_of_an_environment_that_names_the_root(box):

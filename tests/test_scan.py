@@ -57,16 +57,20 @@ def test_incremental_scans_follow_the_disk(scratch, library):
 
 
 def test_a_later_scan_neither_walks_nor_hashes_again(box, library, monkeypatch):
-    box.write({f"d{n}/f": str(n) for n in range(200)})
+    box.write({f"d{n}/f": str(n) for n in range(200)} | {".gitignore": "*.o"})
     with library.reader(box.root) as reader:
         reader.scan()
         box.write({"d7/f": "changed"})
         listed, stored = [], []
+        looked_at, lstat = [], os.lstat
+        monkeypatch.setattr(os, "lstat", lambda path, **k: looked_at.append(path) or lstat(path, **k))
         listdir, store_file = os.listdir, files.store_file
         monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
         monkeypatch.setattr(files, "store_file", lambda *a, **k: stored.append(a[2]) or store_file(*a, **k))
         assert library.files(reader.scan())["d7/f"][1] == b"changed"
         assert [path for path in listed if path != "/proc"] == []
+        # The files changed last, and their directories.
+        assert len(looked_at) < 150
 
         reader.root.watcher.lose_track()
         reader.scan()

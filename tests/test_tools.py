@@ -65,7 +65,8 @@ WORK = {
     "SQLite": (
         {},
         'for mode in delete wal; do sqlite3 $mode.db "pragma journal_mode=$mode; create table t(n);'
-        "insert into t select randomblob(value) from generate_series(1, 2000); delete from t where rowid % 2;"
+        "insert into t select randomblob(value) from generate_series(1, 2000);"
+        "delete from t where rowid % 2;"
         'vacuum; select count(*) from t; pragma integrity_check"; done',
         "wal\n1000\nok",
     ),
@@ -76,7 +77,8 @@ WORK = {
     ),
     "rsync": (
         TREE,
-        f"{PREPARE_TREE}; rsync -aHX tree/ out; rm -r tree/d5; echo >> tree/d6/f6; rsync -aHX --delete tree/ out;"
+        f"{PREPARE_TREE}; rsync -aHX tree/ out; rm -r tree/d5; echo >> tree/d6/f6;"
+        "rsync -aHX --delete tree/ out;"
         f"diff -r tree out; {LIST.replace('{}', 'out')}",
         "9811",
     ),

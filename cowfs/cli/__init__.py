@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+import cowfs
 from cowfs.cli.output import Output
 from cowfs.errors import Conflicted, CowfsError, Fault, Refused
 from cowfs.paths import show
@@ -96,6 +97,7 @@ def _dispatch(words: Sequence[str], rest: list[str], out: Output) -> int:
     arguments = parser.parse_args([*options.words[1:], *(["--", *rest] if rest and not takes_rest else [])])
     arguments.rest = rest
     if options.directory is not None:
+        cowfs.open(options.directory)
         try:
             os.chdir(options.directory)
         except OSError as error:

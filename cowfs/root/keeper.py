@@ -2,9 +2,11 @@
 
 import shutil
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
+
+import psutil
 
 from cowfs.store.store import Table, Write
 from cowfs.tree.contents import Contents, Lost
@@ -16,6 +18,17 @@ _LOOSE_COUNT = 100
 _BATCH_FILES = 500
 _BATCH_BYTES = 32 << 20
 _DEPENDENCIES = frozenset(b"node_modules .venv venv site-packages vendor .yarn .tox deps Pods".split())
+
+
+@contextmanager
+def _low_priority() -> Iterator[None]:
+    """For this thread's disk access. Not for its CPU time: it would hold the GIL while it waits."""
+    thread = psutil.Process(threading.get_native_id())
+    thread.ionice(psutil.IOPRIO_CLASS_BE, 7)
+    try:
+        yield
+    finally:
+        thread.ionice(psutil.IOPRIO_CLASS_NONE)
 
 
 def default_budget(home: str) -> int:
@@ -75,7 +88,9 @@ class Keeper:
 
     def keep_some(self, budget: int | None) -> bool:
         """Keep one batch; False once there is nothing left to do. None is no budget at all."""
-        with self._batch_lock:
+        if not self._queue and budget is not None:
+            return False
+        with self._batch_lock, _low_priority():
             if budget is None:
                 with self._lock:
                     self._queue += self._over_budget
@@ -102,8 +117,7 @@ class Keeper:
 
     def _keep(self, content: InRoot) -> Write | None:
         with suppress(Lost, PermissionError):
-            digest = self._contents.store.put_chunks(self._contents.chunks(content, content.size))
-            return Table.KEPT, content.kept_key, digest
+            return Table.KEPT, content.kept_key, self._contents.keep(content)
         return None
 
     def _rank(self, content: InRoot) -> tuple[bool, bool, bool]:

@@ -19,7 +19,7 @@ from cowfs.root import files
 from cowfs.root.checkout import Checkout
 from cowfs.root.watcher import Marks, Watcher
 from cowfs.tree.contents import Contents
-from cowfs.tree.entry import Entry, InRoot
+from cowfs.tree.entry import Entry, InRoot, Tree
 from cowfs.tree.trees import Trees, is_build_directory
 
 # Reading git's index costs as much as storing this much; a file counts for at least _FILE_COST.
@@ -116,7 +116,9 @@ class Scan:
         if whole:
             self._root.watcher.watch(absolute, path, found)
         names = self._list(absolute, context.ignored) if whole else list(marks.below)
-        new_rules = context.new_rules or marks.new_rules or not _RULES.isdisjoint(names)
+        new_rules = (
+            context.new_rules or marks.new_rules or (not whole and self._rules_changed(prefix, marks, before))
+        )
         if whole or b".git" in names or (new_rules and b".git" in before):
             self._find_repository(path, not context.ignored and (b".git" in names or b".git" in before))
         checkout = self._root.checkouts.get(path, context.checkout)
@@ -166,6 +168,22 @@ class Scan:
         ):
             return old
         return self._root.trees.put(files.make_entry(absolute, found, b""), tree)
+
+    def _rules_changed(self, prefix: bytes, marks: Marks, before: Tree) -> bool:
+        """A mark alone does not say so: some files are looked at in every scan."""
+        for name in _RULES.intersection(marks.below):
+            try:
+                found = os.lstat(self._top + prefix + name)
+            except OSError:
+                found = None
+            if (
+                not found
+                or name not in before
+                or marks.below[name].written
+                or not files.unchanged(before[name], found)
+            ):
+                return True
+        return False
 
     def _list(self, absolute: bytes, ignored: bool) -> list[bytes]:
         try:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from itertools import chain
@@ -11,7 +12,7 @@ import lmdb
 from blake3 import blake3
 
 from cowfs.errors import Fault, Refused
-from cowfs.linux import make_durable, write_sparse
+from cowfs.linux import make_durable, reflink, write_sparse
 from cowfs.paths import show
 
 FORMAT = 1
@@ -113,9 +114,10 @@ class Store:
                     self.commit()
         return digest
 
-    def put_chunks(self, chunks: Iterator[bytes]) -> bytes:
+    def put_chunks(self, chunks: Iterator[bytes], origin: int | None = None) -> bytes:
+        """The blocks of the file `origin` are shared if they can be. `chunks` must fail if it changes."""
         first, second = next(chunks, b""), next(chunks, b"")
-        if len(first) <= SMALL and not second:
+        if len(first) <= SMALL and not second and origin is None:
             return self.put(first)
         hasher = blake3()
 
@@ -127,7 +129,10 @@ class Store:
         fd, path = tempfile.mkstemp(dir=f"{self._blobs}/new")
         wanted = False
         try:
-            write_sparse(fd, hashed())
+            if origin is not None and reflink(origin, fd):
+                deque(hashed(), maxlen=0)
+            else:
+                write_sparse(fd, hashed())
             digest = hasher.digest()
             with self._lock:
                 wanted = digest not in self._pending_files and not os.path.exists(self._blob(digest))

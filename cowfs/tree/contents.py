@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from cowfs.errors import Fault
 from cowfs.git.pool import Pool
 from cowfs.home import Home
+from cowfs.linux import opened
 from cowfs.paths import show
-from cowfs.store.store import Store, Table
+from cowfs.store.store import SMALL, Store, Table
 from cowfs.tree.entry import Content, Entry, InRoot, Stored, Written
 
 CHUNK = 1 << 20
@@ -134,6 +135,24 @@ class Contents:
                 yield chunk
 
         return Stored(self.store.put_chunks(hashed())), hasher.digest()
+
+    def keep(self, content: InRoot) -> bytes:
+        """Store a file of the root. Raises Lost."""
+        if content.size <= SMALL:
+            return self.store.put(self.read(content, 0, content.size))
+
+        def checked(fd: int) -> Iterator[bytes]:
+            yield from (os.pread(fd, CHUNK, offset) for offset in range(0, content.size, CHUNK))
+            # Last of all, so that it covers a reflink too.
+            yield b""
+            if not content.matches(os.fstat(fd)):
+                raise Lost(content)
+
+        try:
+            with opened(self._path(content), OPEN_IN_ROOT) as fd:
+                return self.store.put_chunks(checked(fd), origin=fd)
+        except OSError as error:
+            raise Lost(content) if self.is_lost(content) else error from None
 
     def as_source(self, entry: Entry, algorithm: str) -> Entry:
         """A file or symlink with its blob id known and its bytes safe. Raises Lost."""

@@ -73,14 +73,19 @@ class Relocated(NamedTuple):
     warnings: list[str]
 
 
-def relocate(trees: Trees, contents: Contents, tree: Entry, old: bytes, new: bytes) -> Relocated:
+def relocate(
+    trees: Trees, contents: Contents, tree: Entry, old: bytes, new: bytes, *, source_only: bool = False
+) -> Relocated:
     """`tree`, which was at `old`, as it must be at `new`."""
     if old in (new, b"/"):
         return Relocated(tree, [])
     relocation = _Relocation(trees, contents, old, new)
-    for path, directory in trees.anchored(tree):
+    for path, directory in trees.anchored(tree, source_only=source_only):
         relocation.directory(path, directory)
-    return Relocated(trees.edit(tree, relocation.edits), relocation.warnings)
+    edits = {
+        path: new for path, new in relocation.edits.items() if not source_only or (new and new.source_id)
+    }
+    return Relocated(trees.edit(tree, edits), relocation.warnings)
 
 
 class _Relocation:

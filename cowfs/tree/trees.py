@@ -84,15 +84,15 @@ class Trees:
             if S_ISDIR(entry.mode):
                 stack += [(join(path, name), child) for name, child in self.children(entry).items()]
 
-    def anchored(self, top: Entry) -> Iterator[tuple[bytes, Entry]]:
+    def anchored(self, top: Entry, *, source_only: bool = False) -> Iterator[tuple[bytes, Entry]]:
         """The anchored directories, parents first. No other is opened."""
         stack = [(b"", top)] if top.anchored else []
         while stack:
             path, entry = stack.pop()
-            yield path, entry
-            stack += [
-                (join(path, name), child) for name, child in self.children(entry).items() if child.anchored
-            ]
+            if entry.source_id or not source_only:
+                yield path, entry
+                children = self.children(entry).items()
+                stack += [(join(path, name), child) for name, child in children if child.anchored]
 
     def edit(self, top: Entry, edits: Mapping[bytes, Entry | None]) -> Entry:
         """`top` with these paths set or removed. Missing directories are made."""

@@ -15,7 +15,7 @@ from mountd import reporting
 from mountd.applying import apply
 from mountd.capturing import capture_place, capture_workspace
 from mountd.context import Context
-from mountd.merging import check_mergeable, check_obstacles, until_still
+from mountd.merging import as_seen_from, check_mergeable, check_obstacles, until_still
 from mountd.records import Workspace, new_id
 
 
@@ -46,8 +46,9 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
     ]
     # Finishing an interrupted publish may have moved its base.
     child = ctx.lineage.workspace(id)
+    theirs = await as_seen_from(ctx, child.tree, child, parent)
     plan = await trio.to_thread.run_sync(
-        partial(merge_trees, differ, base=child.base, ours=ours, theirs=child.tree)
+        partial(merge_trees, differ, base=child.base, ours=ours, theirs=theirs)
     )
     check_obstacles(plan, parent, f"publish {child.name}")
     if plan.conflicts:

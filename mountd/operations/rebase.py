@@ -16,7 +16,7 @@ from mountd import reporting
 from mountd.applying import apply
 from mountd.capturing import capture_place, capture_workspace
 from mountd.context import Context
-from mountd.merging import check_mergeable, check_obstacles, until_still
+from mountd.merging import as_seen_from, check_mergeable, check_obstacles, until_still
 from mountd.rebasing_git import plan_repositories
 from mountd.records import Place, Rebasing, Workspace, new_id
 
@@ -30,6 +30,7 @@ async def rebase(ctx: Context, request: Rebase) -> Rebased:
             return await until_still(lambda _: _abort(ctx, child.id))
         check_mergeable(ctx, ctx.lineage.workspace(child.id), "rebase")
         parent, theirs = await capture_place(ctx, child.parent)
+        theirs = await as_seen_from(ctx, theirs, parent, child)
         return await until_still(lambda _: _start(ctx, child.id, parent, theirs))
 
 
