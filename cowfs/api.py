@@ -149,6 +149,8 @@ class Workspace(Place):
         stderr: IO[Any] | None = None,
     ) -> results.Ran:
         """Run `command` in the workspace, which also covers the paths of the root and its other ancestors."""
+        if timeout is not None and not timeout > 0:
+            raise Refused(f"the timeout is {timeout}", "give a positive number of seconds, or None")
         with self.start(
             command, same_path=same_path, confine=confine, env=env, stdio=(stdin, stdout, stderr)
         ) as execution:

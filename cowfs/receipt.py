@@ -70,7 +70,7 @@ def objection(path: str) -> str | None:
         if len(data) > _MAX_BYTES:
             return "it is larger than 1 MiB"
         receipt = msgspec.json.decode(data, type=Receipt)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         raise
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         return f"it is malformed: {show(str(error))}"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cowfs.apply import applier
 from cowfs.apply.staging import create_staging, remove_staging, stage_copies, staging_name
-from cowfs.commits import replay
+from cowfs.commits.move import Move
 from cowfs.errors import Conflicted, Fault, Refused
 from cowfs.merge.plan import Step
 from cowfs.paths import show
@@ -27,7 +27,7 @@ async def apply(
     operation: str,
     workspace: Workspace,
     writes: Sequence[Write],
-    moves: Sequence[replay.Move] = (),
+    moves: Sequence[Move] = (),
 ) -> None:
     """Run `steps` on `target`, and save `workspace` and `writes`: all of it or none.
 
@@ -88,7 +88,9 @@ async def _finish(ctx: Context, target: Place, pending: Pending) -> list[bytes]:
         ) from error
     notes = [_note(ctx, target, pending, f"a concurrent edit is in {show(path)}") for path in set_aside]
     for move in pending.moves:
-        if not await trio.to_thread.run_sync(replay.carry_out, move):
+        if await trio.to_thread.run_sync(move.is_possible):
+            await trio.to_thread.run_sync(move.carry_out)
+        else:
             notes.append(_note(ctx, target, pending, "HEAD stayed where it was: a commit was made meanwhile"))
     await ctx.lineage.save(writes=[(Table.PLANS, target.id.encode(), None), *notes])
     await trio.to_thread.run_sync(remove_staging, target.path + b"/" + decision.staging)

@@ -85,6 +85,7 @@ async def _store(ctx: Context, workspace: Workspace, frozen: Frozen, logged: boo
                 excludes=excludes,
                 new_rules=new_rules,
             )
+        ctx.git.note_unpopulated(workspace, result.tree)
         return result._replace(
             tree=ctx.git.with_added_files(workspace, result.tree, differ.algorithm)
         ), excludes

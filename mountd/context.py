@@ -35,13 +35,17 @@ class Context:
         self.supervisor = Supervisor(home, spare, self.lineage, self.locks, nursery)
 
     def differ(self, place: Place) -> Differ:
-        return Differ(self.trees, self.contents, self.lineage.root_of(place).algorithm)
+        algorithm = self.lineage.root_of(place).algorithm
+        if isinstance(place, Workspace):
+            return Differ(self.trees, self.contents, algorithm, hides=self.git.unpopulated(place).hides)
+        return Differ(self.trees, self.contents, algorithm)
 
     def merge_differ(self, workspace: Workspace) -> Differ:
         """Blind to what the last scan left out of the parent, which is neither deleted nor free to write."""
         root = self.lineage.root_of(workspace)
-        exclude = self.roots.reader(root).exclude if workspace.parent == root.id else None
-        return Differ(self.trees, self.contents, root.algorithm, exclude)
+        differ = self.differ(workspace)
+        differ.exclude = self.roots.reader(root).exclude if workspace.parent == root.id else None
+        return differ
 
     def state(self, workspace: Workspace) -> results.State:
         if not self.supervisor.running(workspace):

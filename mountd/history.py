@@ -9,7 +9,7 @@ from cowfs.paths import show
 from cowfs.protocol.results import Event, EventKind
 from cowfs.store.store import Store, Table, Write
 from cowfs.tree.entry import Entry, Generation
-from mountd.records import Place, Root, new_id
+from mountd.records import Place, Root, Workspace, new_id
 
 _MIN_PREFIX = 6
 
@@ -22,10 +22,14 @@ class History:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def generation(self, place: Place, tree: Entry) -> str:
-        """A root is its own base."""
+    def generation(self, place: Place, tree: Entry, heads: dict[bytes, bytes | None] | None = None) -> str:
+        """A root is its own base, and stands on its `heads`."""
         base = tree if isinstance(place, Root) else place.base
-        return self._store.put(msgspec.msgpack.encode(Generation(tree, base, place.id, place.path))).hex()
+        if isinstance(place, Workspace):
+            heads = {record.prefix: record.base.commit for record in place.repositories}
+        return self._store.put(
+            msgspec.msgpack.encode(Generation(tree, base, place.id, place.path, heads or {}))
+        ).hex()
 
     def event(
         self, place: Place, kind: EventKind, generation: str, operation: str | None = None, message: str = ""

@@ -9,13 +9,14 @@ from blake3 import blake3
 
 from cowfs.git import private
 from cowfs.git.program import GitFailed
-from cowfs.git.repository import Repository, stamp
+from cowfs.git.repository import Repository
 from cowfs.home import Home
 from cowfs.linux import make_durable
 from cowfs.paths import join, within
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
+from mountd.git_status import IndexStatus, Unpopulated, index_stamp, read_index
 from mountd.records import PrivateRepository, Workspace
 
 _MAX_GIT_FILE = 8192
@@ -33,7 +34,7 @@ class _Known:
     def __init__(self, repository: Repository) -> None:
         self.repository = repository
         self.stamp: object = None
-        self.added: list[bytes] = []
+        self.status: IndexStatus | None = None
 
 
 class PrivateGit:
@@ -44,11 +45,13 @@ class PrivateGit:
         self._trees = trees
         self._contents = contents
         self._known: dict[tuple[bytes, bytes], _Known] = {}
+        self._unpopulated: dict[str, Unpopulated] = {}
 
     def repository(self, workspace: Workspace, record: PrivateRepository) -> Repository:
         return self._know(workspace, record).repository
 
     def forget(self, workspace: Workspace) -> None:
+        self._unpopulated.pop(workspace.id, None)
         for record in workspace.repositories:
             self._known.pop((workspace.path, record.git_dir), None)
 
@@ -135,7 +138,7 @@ class PrivateGit:
         """`git add --force` makes a source file of an ignored one."""
         edits: dict[bytes, Entry | None] = {}
         for record in workspace.repositories:
-            for name in self._added(workspace, record):
+            for name in self.status(workspace, record).added:
                 entry = self._trees.find(tree, path := join(record.prefix, name))
                 if (
                     entry
@@ -146,17 +149,30 @@ class PrivateGit:
                     edits[path] = self._contents.as_source(entry, algorithm)
         return self._trees.edit(tree, edits)
 
-    def _added(self, workspace: Workspace, record: PrivateRepository) -> list[bytes]:
+    def status(self, workspace: Workspace, record: PrivateRepository) -> IndexStatus:
         known = self._know(workspace, record)
-        repository = known.repository
-        index, inherited = stamp(repository.index), stamp(repository.git_dir + b"/" + private.BASE_INDEX)
-        if index == inherited:
-            return []
-        if known.stamp != (index, record.base):
-            since = record.base.commit
-            added = [b"diff-index", b"--cached", b"--name-only", b"--diff-filter=A"]
-            command = [*added, since] if since else [b"ls-files"]
-            # A repository that the workspace has broken must not stand between it and a capture.
-            listing = repository.run(command[0], "-z", *command[1:], ok=(0, 128))
-            known.stamp, known.added = (index, record.base), listing.split(b"\0")[:-1]
-        return known.added
+        stamp = index_stamp(known.repository), record.base
+        if known.status is None or known.stamp != stamp:
+            known.stamp, known.status = stamp, read_index(known.repository, record.base.commit)
+        return known.status
+
+    def unpopulated(self, workspace: Workspace) -> Unpopulated:
+        """As of its last capture. This one does not block."""
+        return self._unpopulated.get(workspace.id) or Unpopulated([], set(), {})
+
+    def note_unpopulated(self, workspace: Workspace, tree: Entry) -> None:
+        found = Unpopulated([], set(), {})
+        for record in workspace.repositories:
+            _, _, then, now = self.status(workspace, record)
+            if then is not now:
+                found.narrowed.update(join(record.prefix, path) for path in now.keys() - then.keys())
+                found.widened.update(
+                    (join(record.prefix, path), then[path]) for path in then.keys() - now.keys()
+                )
+        recorded = {record.prefix for record in workspace.repositories}
+        # git leaves an empty directory for a submodule that is not checked out.
+        for prefix in (recorded ^ self.git_files(tree).keys()) - {b""}:
+            directory = self._trees.find(tree if prefix in recorded else workspace.base, prefix)
+            if directory and directory.is_dir and not self._trees.children(directory):
+                found.submodules.append(prefix)
+        self._unpopulated[workspace.id] = found

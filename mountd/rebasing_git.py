@@ -5,12 +5,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cowfs.commits import replay
+from cowfs.commits.move import Move
+from cowfs.errors import Refused
 from cowfs.git import config
 from cowfs.merge.plan import Plan, Step
 from cowfs.paths import join
 from cowfs.tree.entry import Entry
 from mountd.context import Context
-from mountd.records import Place, PrivateRepository, Workspace, new_id
+from mountd.inheriting import inheritance_of
+from mountd.records import Place, PrivateRepository, Workspace
 from mountd.starting import repositories_of
 
 
@@ -18,7 +21,7 @@ class GitPlan(NamedTuple):
     # With the .git files of submodules that the parent has gained or lost.
     plan: Plan
     repositories: list[PrivateRepository]
-    moves: list[replay.Move]
+    moves: list[Move]
     warnings: list[str]
 
 
@@ -32,11 +35,16 @@ def plan_repositories(ctx: Context, child: Workspace, parent: Place, theirs: Ent
             removals.append(Step(git_file, ctx.trees.find(child.tree, git_file), None))
             continue
         if record.prefix in ours and source and source.algorithm == record.algorithm:
-            target = source.head()
+            status = ctx.git.status(child, record)
+            if status.is_sparse.keys() != status.was_sparse.keys():
+                raise Refused(
+                    f"cannot rebase {child.name}: it has changed its sparse checkout",
+                    "set that back with `git sparse-checkout set` first",
+                )
             pool = ctx.contents.pool(child.root, source.algorithm)
-            replay.tidy(record.git_dir)
+            inheritance = inheritance_of(ctx, child, record)
             replayed = replay.plan(
-                ctx.git.repository(child, record), source, pool, record.base, target, new_id()
+                inheritance, record.base, source, pool, files_moved=plan.base != child.base
             )
             moves += [replayed.move] if replayed.move else []
             warnings += replayed.warnings

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from cowfs.apply.applier import Decision
-from cowfs.commits.replay import Move
+from cowfs.commits.move import Move
 from cowfs.git.repository import Head
 from cowfs.merge.plan import Clash
 from cowfs.tree.entry import Entry
@@ -49,6 +49,8 @@ class Rebasing(Struct, frozen=True):
     repositories: list[PrivateRepository]
     moves: list[Move]
     from_revision: bool
+    inherited: Entry | None
+    warnings: list[str]
 
 
 class Workspace(Struct, frozen=True):
@@ -69,6 +71,8 @@ class Workspace(Struct, frozen=True):
     # The ignore rules from outside the tree that `tree` was classified by.
     excludes: bytes = b""
     repositories: list[PrivateRepository] = []
+    # The base as it would be had the workspace published nothing. None if that is the base.
+    inherited: Entry | None = None
     # Its base is a git revision, not a state of the parent, so its files cannot be merged there.
     from_revision: bool = False
     # The commit that `publish --branch` last gave each branch.

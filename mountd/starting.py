@@ -2,14 +2,17 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
 import trio
 from msgspec.structs import replace
 
+from cowfs.commits import indexes
 from cowfs.errors import Refused
 from cowfs.git import config, program
+from cowfs.git.objects import objects_of
 from cowfs.git.private import BASE_INDEX
 from cowfs.git.repository import UNFINISHED, Head, Repository
 from cowfs.paths import join, quote, within
@@ -20,7 +23,7 @@ from cowfs.tree.relocation import relocate
 from mountd.applying import recover
 from mountd.capturing import capture_workspace
 from mountd.context import Context
-from mountd.records import Place, Workspace
+from mountd.records import Place, PrivateRepository, Workspace
 
 
 class Start(NamedTuple):
@@ -34,6 +37,8 @@ class Start(NamedTuple):
     base: Entry
     # A git revision to check out once it is mounted.
     revision: Head | None = None
+    # For an earlier generation: the commits that it stood on.
+    commits: Mapping[bytes, bytes | None] = {}
 
 
 async def find_start(ctx: Context, id: str, request: Fork) -> Start:
@@ -42,7 +47,7 @@ async def find_start(ctx: Context, id: str, request: Fork) -> Start:
     if generation:
         origin = ctx.lineage.even_if_trashed(generation.place)
         base = generation.tree if origin.id == id else generation.base
-        return Start(parent, [], origin, generation.path, generation.tree, base)
+        return Start(parent, [], origin, generation.path, generation.tree, base, commits=generation.commits)
     writes: list[Write] = []
     if isinstance(parent, Workspace):
         parent = await capture_workspace(ctx, id)
@@ -64,6 +69,15 @@ def repositories_of(ctx: Context, place: Place, tree: Entry, path: bytes) -> dic
         prefix: checkout.repository
         for prefix, checkout in checkouts.items()
         if checkout.repository and (directory := ctx.trees.find(tree, prefix)) and directory.is_dir
+    }
+
+
+def heads_of(ctx: Context, place: Place, tree: Entry) -> dict[bytes, bytes | None] | None:
+    """For a generation of a root. A workspace's record has its own."""
+    if isinstance(place, Workspace):
+        return None
+    return {
+        prefix: each.commit("HEAD") for prefix, each in repositories_of(ctx, place, tree, place.path).items()
     }
 
 
@@ -92,9 +106,15 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
             replace(record, base=bases.get(record.prefix, record.base)) for record in repositories
         ]
         workspace = replace(workspace, from_revision=start.origin.from_revision)
+        if start.origin.base == start.base:
+            workspace = replace(workspace, inherited=start.origin.inherited)
         if start.origin.rebasing and start.origin.base == start.base:
             rebasing = replace(start.origin.rebasing, repositories=repositories, moves=[])
             workspace = replace(workspace, rebasing=rebasing)
+    if not (isinstance(start.origin, Workspace) and start.origin.id == workspace.parent):
+        repositories = [
+            _rewound(ctx, workspace, record, start.commits.get(record.prefix)) for record in repositories
+        ]
     # Any other would lead git out of the workspace, into a repository that is not its own.
     strays = {
         join(prefix, b".git"): None
@@ -106,6 +126,22 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
     tree, base = (ctx.trees.edit(each, edits) for each in (start.tree, start.base))
     workspace = replace(workspace, tree=tree, base=base, excludes=ctx.git.excludes(workspace))
     return relocated(ctx, workspace, start.path)
+
+
+def _rewound(
+    ctx: Context, workspace: Workspace, record: PrivateRepository, commit: bytes | None
+) -> PrivateRepository:
+    """Under a later HEAD, the files of an earlier generation would look like reversals of its commits."""
+    private = ctx.git.repository(workspace, record)
+    if commit is None or commit == record.base.commit or private.commit(commit) is None:
+        return record
+    private.run("update-ref", "-m", "cowfs fork", "HEAD", commit)
+    with objects_of(private) as objects:
+        indexes.derive(objects, private.git_dir, b"index", b"cowfs-rewound", commit, {})
+    for name in (b"index", BASE_INDEX):
+        indexes.install(private.git_dir, b"cowfs-rewound", name)
+    indexes.tidy(private.git_dir)
+    return replace(record, base=record.base._replace(commit=commit))
 
 
 def relocated(ctx: Context, workspace: Workspace, old: bytes) -> tuple[Workspace, list[str]]:

@@ -174,7 +174,7 @@ def test_a_rebase_follows_submodules_that_move_come_and_go(with_submodule):
     box.sh("git commit -qam move; cowfs rebase w")
     assert box.sh("git status --short; git submodule status", mount) == box.sh("git submodule status")
     box.sh("git rm -q vendor/lib; git commit -qm remove; cowfs rebase w")
-    assert box.sh("git status --short", mount) == "" and not (mount / "vendor").exists()
+    assert box.sh("git status --short", mount) == "" and not (mount / "vendor/lib").exists()
     assert box.changes() == {}
 
 
@@ -330,6 +330,92 @@ def test_work_on_top_of_inherited_edits_cannot_be_a_branch(project):
     assert "uncommitted edits to a" in project.refused("publish", "w", "--branch", "b", code=1)
     project.sh("git commit -qam inherited; cowfs rebase w; cowfs publish w --branch b")
     assert project.sh("git show b:a") == LINES.replace("line 3", "own")
+
+
+@pytest.mark.parametrize("later", ["rm notes", "echo more >> notes", "git merge -q early"])
+def test_inherited_edits_stay_out_of_a_branch_after_a_rebase(project, later):
+    project.write({"notes": "private\n"})
+    mount = project.fork()
+    project.sh("echo k > k; git add -A; git commit -qm mine; cowfs publish --branch early", mount)
+    project.sh(f"{later}; cowfs rebase w; git commit -q --allow-empty -m theirs; cowfs rebase w")
+    project.sh("echo j > j; cowfs publish --branch late", mount)
+    assert "notes" not in project.sh("git log --stat late")
+    assert project.sh("git log --format=%s", mount).count("mine") == 1
+    assert project.sh("git status --short notes", mount) == project.sh("git status --short notes")
+
+
+def test_work_published_as_files_is_still_the_workspaces_own(project):
+    project.sh("sed -i 's/line 1$/inherited/' a")
+    mount = project.fork()
+    project.sh(
+        "for n in 1 2 3; do sed -i 9s/$/$n/ a; echo $n > k; git add -A; git commit -qm $n; done", mount
+    )
+    for script in ("cowfs publish w", "echo x > x; cowfs rebase w; echo y > x; cowfs rebase w"):
+        project.sh(script)
+        assert [c["subject"] for c in project.json("publish", "w", "--branch", "b")["commits"]] == list("123")
+        assert project.sh("git show b:a") == LINES.replace("line 9", "line 9123")
+    project.sh("git add -A; git commit -qm squashed")
+    assert project.json("rebase", "w")["warnings"] == []
+    project.sh("echo 4 > k; cowfs publish --branch c", mount)
+    assert project.sh("git diff --name-only HEAD c") == "k\n"
+
+
+def test_checking_out_more_or_less_is_no_change(with_submodule):
+    box = with_submodule
+    box.sh("git sparse-checkout set dir vendor")
+    mount = box.fork()
+    box.sh("git submodule deinit -q vendor/lib; git sparse-checkout set other vendor", mount)
+    assert box.changes() == {}
+    assert "sparse" in box.refused("rebase", "w")
+    box.sh("echo edited > other/c; cowfs publish --branch b; cowfs publish", mount)
+    assert box.sh("git diff --name-status HEAD b; git status --short") == "M\tother/c\n M other/c\n"
+
+    box.sh("git submodule deinit -q vendor/lib; git submodule init -q")
+    box.sh("git submodule update -q --init", box.fork("other"))
+    assert "vendor/lib" in box.json("publish", "other")["warnings"][0]
+    box.sh("git submodule update -q --init")
+
+
+@pytest.mark.parametrize("command", ["git merge side", "git stash apply"])
+def test_gits_own_conflict_markers_are_not_published(project, command):
+    script = "git switch -qc side; echo one > a; git commit -qam one; git switch -q main"
+    project.sh(
+        f"{script}; echo two > a; git stash -q; echo 3 > a; git commit -qam 3; ! {command}", project.fork()
+    )
+    for words in ([], ["--branch", "b"]):
+        assert "git" in project.refused("publish", "w", *words)
+    assert (project.root / "a").read_text() == LINES
+
+
+def test_files_do_not_land_on_another_branch(project):
+    project.write({"work": "work"}, project.fork())
+    project.sh("git switch -qc release")
+    assert "made for main, and its parent is now on release" in project.refused("publish", "w")
+    project.sh("cowfs rebase w; git bisect start")
+    assert "bisect" in project.refused("publish", "w")
+    project.sh("git bisect reset; cowfs publish w; test -e work")
+
+
+def test_a_rebase_says_what_it_could_not_keep_in_a_commit_or_staged(project):
+    mount = project.fork()
+    project.sh(
+        "echo mine > a; git commit -qam mine; echo staged > second; git add second; echo 2 > second", mount
+    )
+    project.commit({"a": "theirs\n", "second": "theirs\n"})
+    project.refused("rebase", "w", code=1)
+    project.sh("echo resolved > a; git commit -qam resolved", mount)
+    assert "a commit was made" in project.refused("rebase", "w", "--abort")
+    commit, staged = project.json("rebase", "w", "--continue")["warnings"]
+    assert "'mine'" in commit and project.sh("git log -2 --format=%s", mount) == "resolved\nmine\n"
+    assert project.sh(staged.split("`")[1], mount) == "staged\n"
+
+
+def test_an_earlier_generation_stands_on_its_own_commit(project):
+    start, status = project.cowfs("capture").stdout.strip(), project.sh(STATUS)
+    project.fork()
+    project.commit({"a": "later"})
+    for name, generation in {"one": start, "two": project.json("rebase", "w")["generation"]}.items():
+        assert project.sh(STATUS, project.fork(name, "--from", generation)) == status
 
 
 def test_a_fork_from_a_revision(project):

@@ -99,6 +99,29 @@ def test_a_build_directory_is_left_out_and_fork_says_so(box, configure, ignored)
     assert files_of(box.root / "build") == before
 
 
+def test_make_notices_a_header_that_it_knew_by_its_absolute_path(box):
+    makefile = "x: x.c\n\tcc -MMD -I$(CURDIR)/include -o x x.c\n-include x.d\n"
+    source = '#include "v.h"\nint main(void) { return V; }\n'
+    box.commit({".gitignore": "x\n*.d\n", "Makefile": makefile, "x.c": source, "include/v.h": "#define V 1"})
+    box.sh("make")
+    box.sh("make -q; echo '#define V 0' > include/v.h; make; ./x", box.fork())
+
+
+def test_cargo_rebuilds_only_crates_that_have_the_parents_path_built_in(box):
+    package = '[package]\nname = "{}"\nversion = "0.1.0"\n[dependencies]\n'.format
+    box.write({"plain/Cargo.toml": package("plain"), "plain/src/lib.rs": ""})
+    box.write({"scripted/Cargo.toml": package("scripted"), "scripted/src/lib.rs": ""})
+    watch = 'println!("cargo:rerun-if-changed={}/input", std::env::var("CARGO_MANIFEST_DIR").unwrap())'
+    box.write({"scripted/build.rs": f"fn main() {{ {watch} }}", "scripted/input": ""})
+    box.write({"Cargo.toml": package("app") + 'plain.path = "plain"\nscripted.path = "scripted"\n'})
+    box.commit({".gitignore": "target/\n", "src/main.rs": 'fn main() { print!(env!("CARGO_MANIFEST_DIR")) }'})
+    box.sh("cargo build --offline")
+    mount = box.fork()
+    run = box.run(["cargo", "run", "--offline"], mount)
+    assert run.stdout == str(mount)
+    assert "Compiling scripted" in run.stderr and "Compiling plain" not in run.stderr
+
+
 def test_absolute_symlinks_into_the_root_point_into_the_mount(box):
     box.commit({".gitignore": "*.link\n", "file": "parent"})
     box.sh("mkdir d; ln -s $PWD/file d/in.link; ln -s $PWD-other/file beside.link; ln -s $PWD/file source")

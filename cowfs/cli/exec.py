@@ -59,5 +59,5 @@ def run(arguments: Namespace, out: Output) -> int:
         ran = execution.wait(0)
     out.result(ran)
     if ran.timed_out:
-        out.note(f"ended the command after {arguments.timeout:g} seconds")
+        out.note(f"ended the command at its timeout of {arguments.timeout:g} s")
     return ran.code

@@ -50,4 +50,4 @@ def _files(arguments: Namespace, out: Output) -> None:
         out.note(f"left {count(len(done.commits_left), 'commit')} behind; --branch hands commits over:")
         out.note("\n".join(f"  {line}" for line in commit_lines(done.commits_left)))
     if done.parent_before:
-        out.note(f"`cowfs fork --from {done.parent_before[:12]}` mounts the parent as it was before")
+        out.note(f"`cowfs fork --from {done.parent_before[:12]}` mounts the parent's files as they were")

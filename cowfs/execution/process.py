@@ -72,10 +72,13 @@ class Execution:
         command: Sequence[str | os.PathLike[str]],
         stdio: Sequence[IO[Any] | None],
     ) -> None:
-        if isinstance(command, str) or not command:
+        if isinstance(command, str) or not command or not command[0]:
             raise Refused(
-                "a command is a list of words, with at least one", 'for a script, use ["sh", "-c", script]'
+                "a command is a list of words, and the first names a program",
+                'for a script, use ["sh", "-c", script]',
             )
+        if any("\0" in os.fspath(word) for word in command):
+            raise Refused("a word of the command holds a NUL character", "take it out")
         self.warnings = []
         if lost := enclosure.lost:
             more = f" and {len(lost) - 1:,} more" if lost[1:] else ""

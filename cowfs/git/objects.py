@@ -32,6 +32,7 @@ class Commit(NamedTuple):
         return self.rest.partition(b"\n\n")[2].partition(b"\n")[0]
 
 
+GITLINK = b"160000"
 Edits = Mapping[bytes, Blob | None]
 _SIGNATURE = re.compile(rb"^(gpgsig|gpgsig-sha256|mergetag) .*\n( .*\n)*", re.MULTILINE)
 

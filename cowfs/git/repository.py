@@ -84,8 +84,11 @@ class Repository:
             self.run("rev-parse", "-q", "--verify", "--end-of-options", name, ok=(0, 1, 128)).strip() or None
         )
 
+    def branch(self) -> bytes | None:
+        return self.run("symbolic-ref", "-q", "HEAD", ok=(0, 1)).strip() or None
+
     def head(self) -> Head:
-        return Head(self.run("symbolic-ref", "-q", "HEAD", ok=(0, 1)).strip() or None, self.commit("HEAD"))
+        return Head(self.branch(), self.commit("HEAD"))
 
     def unfinished(self) -> str | None:
         """The git operation that is under way."""

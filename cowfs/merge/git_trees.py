@@ -1,5 +1,6 @@
 """Three-way merge of git trees, for replaying commits and merging indexes."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from cowfs.git.objects import Blob, Objects
@@ -8,9 +9,11 @@ from cowfs.merge.text import MAX_TEXT, is_binary, merge_text
 from cowfs.paths import ancestors
 
 
-def merge_git_trees(objects: Objects, base: bytes, ours: bytes, theirs: bytes) -> tuple[bytes, list[bytes]]:
+def merge_git_trees(
+    objects: Objects, base: bytes, ours: bytes, theirs: bytes, skip: Collection[bytes] = ()
+) -> tuple[bytes, list[bytes]]:
     """The merged tree, and the paths in conflict. Those stay as in `ours`, with no markers."""
-    if base == ours:
+    if base == ours and not skip:
         return theirs, []
     our_changes = objects.diff(base, ours)
     our_files = {path for path, (_, blob) in our_changes.items() if blob}
@@ -18,7 +21,7 @@ def merge_git_trees(objects: Objects, base: bytes, ours: bytes, theirs: bytes) -
     edits, conflicts = {}, []
     for path, (old, new) in objects.diff(base, theirs).items():
         mine = our_changes[path][1] if path in our_changes else old
-        if mine == new:
+        if mine == new or path in skip:
             continue
         if new and (path in our_directories or not our_files.isdisjoint(ancestors(path))):
             conflicts.append(path)

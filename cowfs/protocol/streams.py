@@ -89,7 +89,8 @@ def _decode(body: bytearray, kind: Any) -> Any:
         return wire.decode(body, kind)
     except (msgspec.DecodeError, ValueError) as error:
         raise Refused(
-            f"mountd cannot read the request: {error}", "if cowfs was upgraded, run `cowfs daemon stop`"
+            f"mountd cannot read the request: {error}",
+            "check the arguments; if cowfs was upgraded, run `cowfs daemon stop`",
         ) from error
 
 

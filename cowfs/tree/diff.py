@@ -29,9 +29,14 @@ def same(one: Entry | None, other: Entry | None) -> bool:
 
 class Differ:
     def __init__(
-        self, trees: Trees, contents: Contents, algorithm: str, exclude: re.Pattern[bytes] | None = None
+        self,
+        trees: Trees,
+        contents: Contents,
+        algorithm: str,
+        hides: Callable[[Change], bool] = lambda change: False,
     ) -> None:
-        self.exclude = exclude
+        self.exclude: re.Pattern[bytes] | None = None
+        self._hides = hides
         self.trees = trees
         self.contents = contents
         self.algorithm = algorithm
@@ -47,7 +52,11 @@ class Differ:
             return not (one and one.source_id) and not (other and other.source_id)
 
         changes = self._walk(old, new, equal)
-        return (each for each in changes if not equal(each.old, each.new) and not self.excludes(each.path))
+        return (
+            each
+            for each in changes
+            if not equal(each.old, each.new) and not self.excludes(each.path) and not self._hides(each)
+        )
 
     def excludes(self, path: bytes) -> bool:
         return self.exclude is not None and any(map(self.exclude.match, (path, *ancestors(path))))

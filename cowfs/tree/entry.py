@@ -118,3 +118,5 @@ class Generation(Struct, array_like=True, frozen=True):
     # The root or workspace, and the path that its files may name.
     place: str
     path: bytes
+    # For each repository, by its directory: the commit that the base stands on.
+    commits: dict[bytes, bytes | None]

@@ -3,11 +3,8 @@
 An entry keeps its source id when its bytes are rewritten, so a relocated file counts as unchanged.
 """
 
-import json
-import os
 import re
-import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
@@ -15,56 +12,29 @@ from urllib.parse import quote_from_bytes
 from msgspec.structs import replace
 
 from cowfs.paths import join, mentions, show, split, within
+from cowfs.tree import build_records, spelling
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import Entry, Stored
+from cowfs.tree.spelling import Spelling
 from cowfs.tree.trees import Trees, is_anchored, is_build_directory
-
-# The new path as the file must spell it, given the line up to there.
-Spelling = Callable[[bytes, bytes], bytes]
 
 _MAX_SIZE = 512 << 10
 _MAX_SHEBANG = 127
 _IN_SOURCE_BUILD = (b"CMakeCache.txt", b"CMakeFiles", b"cmake_install.cmake", b"Makefile", b"build.ninja")
 
 
-def _shell(path: bytes, line: bytes) -> bytes:
-    quote = b""
-    for token in re.findall(rb"""\\.|['"]""", line):
-        quote = b"" if token == quote else quote or (token if len(token) == 1 else b"")
-    if quote == b'"':
-        return re.sub(rb'([\\"$`])', rb"\\\1", path)
-    return path.replace(b"'", b"'\\''") if quote else os.fsencode(shlex.quote(os.fsdecode(path)))
-
-
-def _python(path: bytes, line: bytes) -> bytes:
-    return re.sub(rb"""([\\'"])""", rb"\\\1", path)
-
-
-def _pth(path: bytes, line: bytes) -> bytes:
-    return _python(path, line) if line.startswith(b"import ") else path
-
-
-def _plain(path: bytes, line: bytes) -> bytes:
-    return path
-
-
-def _json(path: bytes, line: bytes) -> bytes:
-    is_url = line.endswith(b"file://")
-    return (quote_from_bytes(path) if is_url else json.dumps(os.fsdecode(path))[1:-1]).encode()
-
-
 _PACKAGES = b"lib*/*/site-packages/"
 # By the anchor in a directory: the files below that directory, and how each spells a path.
 _RULES: dict[bytes, list[tuple[bytes, Spelling]]] = {
     b"pyvenv.cfg": [
-        (b"pyvenv.cfg", _plain),
-        (b"bin/*", _shell),
-        (_PACKAGES + b"*.pth", _pth),
-        (_PACKAGES + b"*.egg-link", _plain),
-        (_PACKAGES + b"_*.py", _python),
-        (_PACKAGES + b"*.dist-info/direct_url.json", _json),
+        (b"pyvenv.cfg", spelling.plain),
+        (b"bin/*", spelling.shell),
+        (_PACKAGES + b"*.pth", spelling.pth),
+        (_PACKAGES + b"*.egg-link", spelling.plain),
+        (_PACKAGES + b"_*.py", spelling.python),
+        (_PACKAGES + b"*.dist-info/direct_url.json", spelling.in_json),
     ],
-    b".bin": [(b".bin/*", _shell), (b".pnpm-workspace-state*.json", _json)],
+    b".bin": [(b".bin/*", spelling.shell), (b".pnpm-workspace-state*.json", spelling.in_json)],
 }
 
 
@@ -94,17 +64,17 @@ class _Relocation:
         self._contents = contents
         self._old = old
         self._new = new
-        self._mentions = mentions(old, quote_from_bytes(old).encode())
-        self._left_out: list[bytes] = []
+        self._mentions = mentions(old, quote_from_bytes(old).encode(), spelling.make(old, b""))
+        self._passed_over: list[bytes] = []
         self.edits: dict[bytes, Entry | None] = {}
         self.warnings: list[str] = []
 
     def directory(self, path: bytes, directory: Entry) -> None:
         children = self._trees.children(directory)
-        if any(within(path, gone) for gone in self._left_out):
+        if any(within(path, top) for top in self._passed_over):
             return
         if path and is_build_directory(children) and not directory.source_id:
-            self._left_out.append(path)
+            self._passed_over.append(path)
             self.edits[path] = None
             self.warnings.append(
                 f"left out the build directory {show(path)}, which names its old place; configure it again"
@@ -112,10 +82,19 @@ class _Relocation:
             return
         if b"CMakeCache.txt" in children:
             self._in_source_build(path, directory)
+        assert isinstance(directory.content, Stored)
+        looked_up = self._trees, self._contents, directory.content, self._old
+        if b".fingerprint" in children and not directory.source_id:
+            stale = build_records.stale_fingerprints(*looked_up, join(self._old, path))
+            self.edits |= {join(path, record): None for record in stale}
+            self._passed_over.append(path)
+            return
+        for name in build_records.dependency_files(*looked_up):
+            self._rewrite(join(path, name), children[name], spelling.make, directory, path)
         for anchor in _RULES.keys() & children.keys():
-            for pattern, spelling in _RULES[anchor]:
+            for pattern, spell in _RULES[anchor]:
                 for file, entry in self._glob(path, directory, pattern.split(b"/")):
-                    self._rewrite(file, entry, spelling, directory, path)
+                    self._rewrite(file, entry, spell, directory, path)
         for name, entry in children.items():
             if entry.is_symlink and is_anchored(entry):
                 self._symlink(join(path, name), entry)
@@ -124,7 +103,7 @@ class _Relocation:
         children = self._trees.children(directory)
         generated = [name for name in _IN_SOURCE_BUILD if name in children]
         self.edits |= {join(path, name): None for name in generated if not children[name].source_id}
-        self._left_out.append(join(path, b"CMakeFiles"))
+        self._passed_over.append(join(path, b"CMakeFiles"))
         self.warnings.append(
             f"the CMake build in {show(path or b'.')} is for {show(self._old)}: "
             + ("delete CMakeCache.txt and " if children[b"CMakeCache.txt"].source_id else "")
@@ -144,7 +123,7 @@ class _Relocation:
             elif children[name].is_file and children[name].size <= _MAX_SIZE:
                 yield join(path, name), children[name]
 
-    def _rewrite(self, path: bytes, entry: Entry, spelling: Spelling, top: Entry, top_path: bytes) -> None:
+    def _rewrite(self, path: bytes, entry: Entry, spell: Spelling, top: Entry, top_path: bytes) -> None:
         try:
             old = self._contents.whole(entry)
         except (Lost, PermissionError):
@@ -156,11 +135,11 @@ class _Relocation:
             line, _, body = old.partition(b"\n")
             shebang = self._shebang(line[2 + len(self._old) :])
         if shebang or path.endswith(b".py"):
-            spelling = _python
+            spell = spelling.python
 
         def spelled(match: re.Match[bytes]) -> bytes:
             line = body[body.rfind(b"\n", 0, match.start()) + 1 : match.start()]
-            return spelling(self._new, line.removeprefix(b"'''exec' "))
+            return spell(self._new, line.removeprefix(b"'''exec' "))
 
         data = shebang + self._mentions.sub(spelled, body)
         self._replace(path, entry, Stored(self._contents.store.put(data)), len(data))
@@ -176,7 +155,7 @@ class _Relocation:
         if len(self._new + rest) < _MAX_SHEBANG and not re.search(rb"\s", self._new):
             return b"#!%s%s\n" % (self._new, rest)
         # The kernel cannot read this one. To sh the next line is a command, and to Python a string.
-        return b"#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n" % (_shell(self._new, b""), rest)
+        return b"#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n" % (spelling.shell(self._new, b""), rest)
 
     def _symlink(self, path: bytes, entry: Entry) -> None:
         target = self._contents.whole(entry)

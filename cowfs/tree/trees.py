@@ -1,6 +1,6 @@
 """Reading and making trees in the store."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import lru_cache
 from stat import S_IFDIR, S_ISDIR, S_ISREG
 
@@ -14,7 +14,7 @@ from cowfs.tree.entry import Entry, Stored, Tree
 
 decode_tree = msgspec.msgpack.Decoder(Tree).decode
 _encode = msgspec.msgpack.encode
-_ANCHORS = frozenset((b".git", b"pyvenv.cfg", b".bin", b"CMakeCache.txt", b"meson-private"))
+_ANCHORS = frozenset((b".git", b"pyvenv.cfg", b".bin", b"CMakeCache.txt", b"meson-private", b".fingerprint"))
 
 
 def is_anchored(entry: Entry) -> bool:
@@ -46,6 +46,7 @@ def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
         nlink=2 + sum([S_ISDIR(entry.mode) for entry in tree.values()]),
         link=int(any([entry.link for entry in tree.values()])),  # noqa: C419
         anchored=not _ANCHORS.isdisjoint(tree)
+        or any([name.endswith(b".d") for name, entry in items if not entry.source_id])  # noqa: C419
         or any([is_anchored(e) for e in tree.values() if not S_ISREG(e.mode)]),  # noqa: C419
     )
     return sealed, data
@@ -56,13 +57,13 @@ class Trees:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._load = lru_cache(512)(lambda digest: decode_tree(store.get(digest)))
+        self.load: Callable[[Stored], Tree] = lru_cache(512)(lambda tree: decode_tree(store.get(tree.digest)))
 
     def children(self, entry: Entry | None) -> Tree:
         """Empty for anything but a directory."""
         if entry is None or not S_ISDIR(entry.mode) or not isinstance(entry.content, Stored):
             return {}
-        return self._load(entry.content.digest)
+        return self.load(entry.content)
 
     def put(self, directory: Entry, tree: Tree) -> Entry:
         entry, data = seal(directory, tree)

@@ -15,15 +15,13 @@ async def agents(ctx: Context, request: ListAgents) -> Agents:
     trees = {id: await tree_if_readable(ctx, id) for id in ([root.id, *ids] if ids else ())}
     workspaces = ctx.lineage.below(root)
     names = {each.id: each.name for each in workspaces}
-    differ = ctx.differ(root)
-    merge_differs = {each.id: ctx.merge_differ(each) for each in workspaces}
 
     def count(differ: Differ, workspace: Workspace, tree: Entry | None) -> int | None:
         return len(differ.changes(workspace.base, tree)) if tree else None
 
     def describe(each: Workspace) -> Agent:
-        changes = count(differ, each, trees.get(each.id))
-        behind = count(merge_differs[each.id], each, trees.get(each.parent))
+        changes = count(ctx.differ(each), each, trees.get(each.id))
+        behind = count(ctx.merge_differ(each), each, trees.get(each.parent))
         return Agent(each.name, names.get(each.parent), ctx.state(each), as_path(each.path), changes, behind)
 
     return Agents(as_path(root.path), await trio.to_thread.run_sync(lambda: [*map(describe, workspaces)]))

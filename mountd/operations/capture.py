@@ -1,3 +1,5 @@
+import trio
+
 from cowfs.errors import Refused
 from cowfs.protocol.requests import Capture
 from cowfs.protocol.results import Captured
@@ -6,6 +8,7 @@ from mountd.applying import recover
 from mountd.capturing import capture_workspace
 from mountd.context import Context
 from mountd.records import Place, Root
+from mountd.starting import heads_of
 
 _MAX_MESSAGE = 64 << 10
 
@@ -22,7 +25,9 @@ async def capture(ctx: Context, request: Capture) -> Captured:
         else:
             place = await capture_workspace(ctx, place.id, logged=False)
         assert place.tree
-        generation = ctx.history.generation(place, place.tree)
+        generation = ctx.history.generation(
+            place, place.tree, await trio.to_thread.run_sync(heads_of, ctx, place, place.tree)
+        )
         event = ctx.history.event(place, "capture", generation, message=request.message)
         await ctx.lineage.save(place, writes=[*writes, event])
     if isinstance(place, Root):

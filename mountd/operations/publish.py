@@ -15,8 +15,10 @@ from mountd import reporting
 from mountd.applying import apply
 from mountd.capturing import capture_place, capture_workspace
 from mountd.context import Context
+from mountd.git_checks import check_parent, check_resolved
 from mountd.merging import as_seen_from, check_mergeable, check_obstacles, until_still
 from mountd.records import Workspace, new_id
+from mountd.starting import heads_of
 
 
 async def publish(ctx: Context, request: Publish) -> Published:
@@ -29,7 +31,8 @@ async def publish(ctx: Context, request: Publish) -> Published:
                 f"{child.name} was forked from a git revision, not from its parent's files",
                 f"run `cowfs publish {child.name} --branch BRANCH`, or rebase it first",
             )
-        await capture_workspace(ctx, child.id)
+        child = await capture_workspace(ctx, child.id)
+        await trio.to_thread.run_sync(check_resolved, ctx, child)
         return await until_still(partial(_attempt, ctx, child.id, request))
 
 
@@ -40,9 +43,14 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
         lambda: [c.path for c in differ.source_paths(child.base, child.tree)]
     )
     parent, ours = await capture_place(ctx, child.parent, [*touched, *moved])
+    await trio.to_thread.run_sync(check_parent, ctx, child)
     differ = ctx.merge_differ(child)
     warnings = [
         f"left {show(path)}, which the `exclude` setting covers" for path in filter(differ.excludes, touched)
+    ]
+    warnings += [
+        f"left the submodule {show(prefix)}, which only one side has checked out"
+        for prefix in ctx.git.unpopulated(child).submodules
     ]
     # Finishing an interrupted publish may have moved its base.
     child = ctx.lineage.workspace(id)
@@ -61,16 +69,18 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
         lambda: sum(1 for _ in differ.ignored_changes(plan.base, child.tree))
     )
     operation = new_id() if plan.steps and not request.dry_run else None
-    before = None
+    before, after = None, replace(child, base=plan.base, inherited=child.inherited or child.base)
     if operation:
-        before = ctx.history.generation(parent, ours)
+        before = ctx.history.generation(
+            parent, ours, await trio.to_thread.run_sync(heads_of, ctx, parent, ours)
+        )
         events = [
             ctx.history.event(parent, "publish", before, operation, f"from {child.name}"),
             ctx.history.event(child, "publish", ctx.history.generation(child, child.tree), operation),
         ]
-        await apply(ctx, parent, plan.steps, operation, replace(child, base=plan.base), events)
+        await apply(ctx, parent, plan.steps, operation, after, events)
     elif plan.base != child.base and not request.dry_run:
-        await ctx.lineage.save(replace(child, base=plan.base))
+        await ctx.lineage.save(after)
     commits = await trio.to_thread.run_sync(_own_commits, ctx, child)
     return Published(child.name, operation, reporting.changes(plan.steps), left, before, commits, warnings)
 

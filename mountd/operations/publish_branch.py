@@ -4,15 +4,16 @@ from msgspec.structs import replace
 from cowfs.commits import branch
 from cowfs.errors import Conflicted, Refused
 from cowfs.git.objects import objects_of
-from cowfs.git.repository import Repository
 from cowfs.paths import show, within
 from cowfs.protocol.requests import PublishBranch
 from cowfs.protocol.results import Conflict, PublishedBranch
 from mountd import reporting
 from mountd.capturing import capture_workspace
 from mountd.context import Context
+from mountd.git_checks import check_resolved, parent_repository
+from mountd.inheriting import inheritance_of
 from mountd.merging import check_mergeable
-from mountd.records import Root, Workspace, as_path, new_id
+from mountd.records import Workspace, as_path, new_id
 
 
 async def publish_branch(ctx: Context, request: PublishBranch) -> PublishedBranch:
@@ -30,44 +31,42 @@ async def publish_branch(ctx: Context, request: PublishBranch) -> PublishedBranc
 
 
 def _hand_over(ctx: Context, child: Workspace, request: PublishBranch) -> PublishedBranch:
-    root, above = Repository.at(ctx.lineage.root_of(child).path), ctx.lineage.place(child.parent)
-    parent = (
-        root
-        if isinstance(above, Root)
-        else above.top_repository and ctx.git.repository(above, above.top_repository)
-    )
-    record = child.top_repository
-    if not (root and parent and record):
+    parent, record = parent_repository(ctx, child), child.top_repository
+    if not (parent and record):
         raise Refused(f"{child.name} was not forked from a git checkout", "publish it without --branch")
-    ref, differ = branch.ref_for(parent, request.branch), ctx.differ(child)
+    check_resolved(ctx, child)
+    ref, inheritance = branch.ref_for(parent, request.branch), inheritance_of(ctx, child, record)
     nested = [prefix for prefix in ctx.git.git_files(child.tree) if prefix]
-    changed = [change.path for change in differ.changes(child.base, child.tree)]
-    outside = [path for path in changed if not any(within(path, prefix) for prefix in nested)]
-    warnings = [
-        f"a branch cannot hold what changed in the repository {show(prefix)}; push that from the workspace"
-        for prefix in nested
-        if any(within(path, prefix) for path in changed)
-    ]
-    private = ctx.git.repository(child, record)
-    source = branch.Source(child.name, private, record.base.commit, child.base, child.tree, outside)
+    changed = {change.path for change in ctx.differ(child).changes(child.inherited or child.base, child.tree)}
+    warnings = []
+    for prefix in nested:
+        if inside := {path for path in changed if within(path, prefix)}:
+            warnings.append(
+                f"a branch cannot hold what changed in {show(prefix)}; push that from the workspace"
+            )
+            changed -= inside
     old = parent.commit(ref)
     ctx.contents.pool(child.root, parent.algorithm).fill(parent)
-    with objects_of(private) as objects:
-        tip, conflicts = branch.build(objects, differ, source, root)
+    with objects_of(inheritance.private) as objects:
+        absent = ctx.git.status(child, record).is_sparse
+        tip, conflicts = branch.build(objects, inheritance, child.name, child.tree, changed, absent)
         if conflicts:
             raise Conflicted(
-                f"{child.name} builds on uncommitted edits to {show(conflicts[0])}",
+                f"{child.name} builds on uncommitted edits to {show(min(conflicts))}",
                 f"commit those in the parent and run `cowfs rebase {child.name}`, or do without --branch",
-                [Conflict(as_path(path), "inherited") for path in conflicts],
+                [Conflict(as_path(path), "inherited") for path in sorted(conflicts)],
             )
-        if tip is None or tip == source.start:
+        if tip is None or tip == inheritance.commit:
             return PublishedBranch(child.name, None, request.branch, None, [], warnings)
-        if old not in (None, child.published.get(request.branch)) and not objects.is_ancestor(old, tip):
-            raise Refused(
-                f"the branch {show(request.branch)} has commits that {child.name} lacks", "name a new branch"
-            )
+        if old and not objects.is_ancestor(old, tip):
+            if old != child.published.get(request.branch):
+                raise Refused(
+                    f"the branch {show(request.branch)} has commits that {child.name} lacks",
+                    "name a new branch",
+                )
+            warnings.append(f"this replaces {old[:12].decode()}, which {child.name} published there before")
         operation = None if request.dry_run or tip == old else new_id()
         if operation:
-            branch.deliver(objects, source, parent, ref, tip, old)
-        commits = reporting.commits(objects.commits(tip, source.start))
+            branch.deliver(objects, inheritance.private, parent, ref, tip, old)
+        commits = reporting.commits(objects.commits(tip, inheritance.commit))
     return PublishedBranch(child.name, operation, request.branch, tip.decode(), commits, warnings)

@@ -3,7 +3,8 @@ from functools import partial
 import trio
 from msgspec.structs import replace
 
-from cowfs.commits import replay
+from cowfs.commits import indexes
+from cowfs.commits.move import Move
 from cowfs.errors import Conflicted, Refused
 from cowfs.merge.plan import Plan
 from cowfs.merge.text import MAX_TEXT, first_conflict
@@ -16,6 +17,8 @@ from mountd import reporting
 from mountd.applying import apply
 from mountd.capturing import capture_place, capture_workspace
 from mountd.context import Context
+from mountd.git_checks import parent_repository
+from mountd.inheriting import inherited_after_rebase
 from mountd.merging import as_seen_from, check_mergeable, check_obstacles, until_still
 from mountd.rebasing_git import plan_repositories
 from mountd.records import Place, Rebasing, Workspace, new_id
@@ -49,12 +52,25 @@ async def _start(ctx: Context, id: str, parent: Place, theirs: Entry) -> Rebased
     )
     check_obstacles(plan, child, f"rebase {child.name}")
     git = await trio.to_thread.run_sync(plan_repositories, ctx, child, parent, theirs, plan)
-    after = replace(child, base=plan.base, repositories=git.repositories, from_revision=False)
+    inherited = await trio.to_thread.run_sync(
+        lambda: inherited_after_rebase(ctx, child, theirs, parent_repository(ctx, child))
+    )
+    after = replace(
+        child, base=plan.base, repositories=git.repositories, from_revision=False, inherited=inherited
+    )
     if plan.conflicts:
         files = {step.path: step.new for step in plan.steps if not step.is_about_a_directory}
         result = await trio.to_thread.run_sync(ctx.trees.edit, child.tree, files)
         rebasing = Rebasing(
-            plan.conflicts, child.tree, child.base, result, child.repositories, git.moves, child.from_revision
+            plan.conflicts,
+            child.tree,
+            child.base,
+            result,
+            child.repositories,
+            git.moves,
+            child.from_revision,
+            child.inherited,
+            git.warnings,
         )
         after = replace(after, rebasing=rebasing)
     done = await _carry_out(ctx, child, git.plan, "rebase", after, git.moves)
@@ -87,7 +103,7 @@ async def _continue(ctx: Context, id: str) -> Rebased:
             reporting.conflicts(left),
         )
     await ctx.lineage.save(replace(child, rebasing=None))
-    return Rebased(child.name, None, ctx.history.generation(child, child.tree), [])
+    return Rebased(child.name, None, ctx.history.generation(child, child.tree), [], _rebasing(child).warnings)
 
 
 async def _abort(ctx: Context, id: str) -> Rebased:
@@ -110,8 +126,16 @@ async def _abort(ctx: Context, id: str) -> Rebased:
         rebasing=None,
         repositories=before.repositories,
         from_revision=before.from_revision,
+        inherited=before.inherited,
     )
-    moves = [replace(move, old=move.new, new=move.old, follow=None) for move in before.moves]
+    moves = [move.backwards() for move in before.moves]
+    for move in moves:
+        if not await trio.to_thread.run_sync(move.is_possible):
+            commit = (move.old.head.commit or b"")[:12].decode()
+            raise Refused(
+                f"cannot abort the rebase of {child.name}: a commit was made since",
+                f"run `git reset --soft {commit}` there first, or --continue",
+            )
     done = await _carry_out(ctx, child, plan, "abort", after, moves)
     kept = [
         f"{show(clash.path)} stays as it is: you edited what the rebase brought" for clash in plan.conflicts
@@ -120,7 +144,7 @@ async def _abort(ctx: Context, id: str) -> Rebased:
 
 
 async def _carry_out(
-    ctx: Context, child: Workspace, plan: Plan, kind: EventKind, after: Workspace, moves: list[replay.Move]
+    ctx: Context, child: Workspace, plan: Plan, kind: EventKind, after: Workspace, moves: list[Move]
 ) -> Rebased:
     generation = ctx.history.generation(child, child.tree)
     if not plan.steps and not moves and after == child:
@@ -148,4 +172,4 @@ def _rebasing(child: Workspace) -> Rebasing:
 
 def _tidy(workspace: Workspace) -> None:
     for record in workspace.repositories:
-        replay.tidy(record.git_dir)
+        indexes.tidy(record.git_dir)

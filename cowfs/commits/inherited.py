@@ -1,0 +1,102 @@
+"""Taking the edits that were uncommitted in the parent out of a workspace's commits.
+
+Taking one out is a merge: from the inherited files, one side goes back to the starting commit.
+"""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from cowfs.git import program
+from cowfs.git.objects import GITLINK, Blob, Objects
+from cowfs.git.repository import Repository
+from cowfs.linux import opened, write_sparse
+from cowfs.merge.git_trees import merge_git_trees
+from cowfs.paths import ancestors, join
+from cowfs.tree.diff import Differ
+from cowfs.tree.entry import Entry
+
+
+class Inheritance(NamedTuple):
+    """What one of a workspace's repositories started with."""
+
+    differ: Differ
+    private: Repository
+    # The root's repository at the same place, whose filters alone may run.
+    root: Repository | None
+    commit: bytes | None
+    files: Entry | None
+    # Paths that are absent only because the checkout is sparse.
+    sparse: Collection[bytes]
+
+    def as_tree(self, objects: Objects, paths: Iterable[bytes]) -> bytes:
+        """The starting commit's tree, with `paths` as they were inherited."""
+        blobs = self.as_blobs(self.files, (path for path in paths if path not in self.sparse))
+        return objects.edit(objects.tree_of(self.commit), blobs)
+
+    def as_blobs(self, tree: Entry | None, paths: Iterable[bytes]) -> dict[bytes, Blob | None]:
+        """The source files of `tree` as `git add` would store them."""
+        if tree is None:
+            return {}
+        trees = self.differ.trees
+        found = {path: trees.find(tree, path) for path in paths}
+        files = {
+            path: entry for path, entry in found.items() if entry and entry.source_id and not entry.is_dir
+        }
+        blobs: dict[bytes, Blob | None] = dict.fromkeys(found)
+        attributes = {join(above, b".gitattributes") for path in files for above in (b"", *ancestors(path))}
+        laid_out = {p: e for p in attributes if (e := trees.find(tree, p)) and e.is_file} | files
+        with tempfile.TemporaryDirectory() as name:
+            work_tree = os.fsencode(name)
+            for path, entry in laid_out.items():
+                os.makedirs(os.path.dirname(work_tree + b"/" + path), exist_ok=True)
+                with opened(work_tree + b"/" + path, os.O_WRONLY | os.O_CREAT) as fd:
+                    write_sparse(fd, self.differ.contents.chunks(entry.content, entry.size))
+            for symlinks in (False, True):
+                if group := [path for path, entry in files.items() if entry.is_symlink == symlinks]:
+                    ids = self._hash(work_tree, group, filtered=not symlinks)
+                    blobs |= {
+                        p: Blob(b"%o" % files[p].git_mode, id) for p, id in zip(group, ids, strict=True)
+                    }
+        return blobs
+
+    def _hash(self, work_tree: bytes, paths: list[bytes], *, filtered: bool) -> list[bytes]:
+        config = self.root or self.private
+        hasher = Repository(work_tree, config.git_dir, config.common_dir, config.algorithm)
+        return hasher.run(
+            *("-c", b"lfs.storage=%s/lfs" % self.private.git_dir, "-c", "core.safecrlf=false"),
+            *("hash-object", "-w", "--stdin-paths", *([] if filtered and self.root else ["--no-filters"])),
+            data=b"".join(program.quote(path) + b"\n" for path in paths),
+            env={"GIT_OBJECT_DIRECTORY": os.fsdecode(self.private.objects)},
+        ).split()
+
+
+class Stripped(NamedTuple):
+    tip: bytes | None
+    # Paths where the workspace's edits build on inherited ones. The commits keep both.
+    conflicts: set[bytes]
+
+
+def strip(objects: Objects, inheritance: Inheritance, head: bytes | None) -> Stripped:
+    """A commit with nothing inherited keeps its id, and one with nothing else is dropped."""
+    commits = objects.commits(head, inheritance.commit)
+    if not commits:
+        return Stripped(head, set())
+    start = objects.tree_of(inheritance.commit)
+    changes = [objects.diff(start, commit.tree) for commit in commits]
+    files = {
+        p for each in changes for p, sides in each.items() if not any(s and s.mode == GITLINK for s in sides)
+    }
+    inherited = inheritance.as_tree(objects, files)
+    rewritten: dict[bytes, bytes | None] = {}
+    conflicts: set[bytes] = set()
+    for commit, changed in zip(commits, changes, strict=True):
+        tree, clashes = merge_git_trees(objects, inherited, start, commit.tree)
+        tree = objects.edit(tree, {path: changed[path][1] for path in clashes if path in changed})
+        conflicts.update(clashes)
+        parents = [new for old in commit.parents if (new := rewritten.get(old, old))]
+        first = parents[0] if parents else None
+        only_inherited = tree != commit.tree and len(parents) < 2 and tree == objects.tree_of(first)
+        rewritten[commit.id] = first if only_inherited else objects.rewrite(commit, tree, parents)
+    return Stripped(rewritten[commits[-1].id], conflicts)

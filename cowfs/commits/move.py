@@ -1,0 +1,50 @@
+"""Moving a private repository's HEAD and index to where a rebase has planned them."""
+
+from msgspec import Struct
+
+from cowfs.commits import indexes
+from cowfs.git.private import BASE_INDEX
+from cowfs.git.repository import Head, Repository
+from cowfs.linux import make_durable
+
+
+class Position(Struct, array_like=True, frozen=True):
+    head: Head
+    # Files in the git directory; they need not exist, since a new repository has no index.
+    index: bytes
+    base_index: bytes
+
+
+class Move(Struct, array_like=True, frozen=True):
+    git_dir: bytes
+    algorithm: str
+    old: Position
+    new: Position
+    # The parent's branch, if the workspace is on one of its own and has not touched that.
+    follow: Head | None = None
+
+    @property
+    def repository(self) -> Repository:
+        return Repository.private(self.git_dir, self.git_dir, self.algorithm)
+
+    def backwards(self) -> "Move":
+        return Move(self.git_dir, self.algorithm, self.new, self.old)
+
+    def is_possible(self) -> bool:
+        """Not once a commit was made since the plan."""
+        return self.repository.commit("HEAD") in (self.old.head.commit, self.new.head.commit)
+
+    def carry_out(self) -> None:
+        """Safe to repeat."""
+        private, head = self.repository, self.new.head
+        update = ["update-ref", "--create-reflog", "--no-deref", "-m", "cowfs rebase"]
+        for branch, commit in filter(None, (self.follow, head)):
+            if commit:
+                private.run(*update, branch or b"HEAD", commit)
+            elif branch:
+                private.run("update-ref", "-d", branch)
+        if head.branch and head.branch != self.old.head.branch:
+            private.run("symbolic-ref", "-m", "cowfs rebase", "HEAD", head.branch)
+        indexes.install(self.git_dir, self.new.index, b"index")
+        indexes.install(self.git_dir, self.new.base_index, BASE_INDEX)
+        make_durable(self.git_dir)

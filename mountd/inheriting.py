@@ -1,0 +1,45 @@
+"""What a workspace has from its parent, as opposed to what it has published there itself."""
+
+from cowfs.commits.inherited import Inheritance
+from cowfs.git.repository import Repository
+from cowfs.merge.trees import merge_trees
+from cowfs.paths import join
+from cowfs.tree.entry import Entry
+from mountd.context import Context
+from mountd.records import PrivateRepository, Workspace
+
+
+def inheritance_of(ctx: Context, workspace: Workspace, record: PrivateRepository) -> Inheritance:
+    return Inheritance(
+        ctx.differ(workspace),
+        ctx.git.repository(workspace, record),
+        Repository.at(join(ctx.lineage.root_of(workspace).path, record.prefix).rstrip(b"/")),
+        record.base.commit,
+        ctx.trees.find(workspace.inherited or workspace.base, record.prefix),
+        ctx.git.status(workspace, record).was_sparse,
+    )
+
+
+def inherited_after_rebase(
+    ctx: Context, child: Workspace, theirs: Entry, parent: Repository | None
+) -> Entry | None:
+    """The parent's files, less what the workspace published there and the parent has not committed."""
+    if child.inherited is None or parent is None:
+        return None
+    differ = ctx.merge_differ(child)
+    published = [change.path for change in differ.source_paths(child.inherited, child.base)]
+    asked = b"".join(b"HEAD:%s\0" % path for path in published)
+    answers = parent.run("cat-file", "-z", "--batch-check=%(objectname)", data=asked) if published else b""
+    committed = set(answers.split())
+    edits: dict[bytes, Entry | None] = {}
+    plan = merge_trees(differ, base=child.base, ours=child.inherited, theirs=theirs, take_theirs=())
+    merged = {step.path: step.new for step in plan.steps if not step.is_about_a_directory}
+    for path in published:
+        entry = ctx.trees.find(theirs, path)
+        is_committed = (
+            entry.source_id.hex().encode() in committed if entry else b"HEAD:%s missing" % path in answers
+        )
+        if not is_committed:
+            old = merged[path] if path in merged else ctx.trees.find(child.inherited, path)
+            edits[path] = None if old and old.is_dir else old
+    return ctx.trees.edit(theirs, edits) if edits else None
