@@ -42,9 +42,9 @@ class DataHandlers(Handlers):
         if mode & ~_KEEP_SIZE:
             raise FUSEError(errno.EOPNOTSUPP)
         node = self.nodes[inode]
-        if not mode and offset + length > node.entry.size:
+        if not mode:
             await self.keep(node)
-            self.overlay.truncate(node, offset + length, time_ns())
+            self.overlay.truncate(node, max(node.entry.size, offset + length), time_ns())
 
     @handler
     async def fsync(self, fh: int, datasync: bool) -> None:
