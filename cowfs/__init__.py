@@ -1,13 +1,14 @@
 """Private mounts of a checkout, made in milliseconds and merged back afterwards."""
 
 from cowfs.api import Fork, Place, Workspace, daemon_status, open, start_daemon, stop_daemon
-from cowfs.errors import Conflicted, CowfsError, Fault, Refused
+from cowfs.errors import Conflicted, CowfsError, Fault, Held, Refused
 
 __all__ = [
     "Conflicted",
     "CowfsError",
     "Fault",
     "Fork",
+    "Held",
     "Place",
     "Refused",
     "Workspace",

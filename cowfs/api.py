@@ -90,6 +90,10 @@ class Place:
         """Generations and operations, newest first."""
         return client.call(self._home, requests.GetLog(self._address), results.Log).events
 
+    def undo(self, operation: str | None = None) -> results.Undone:
+        """Take back that publish, rebase, restore or discard; by default the root's last one."""
+        return client.call(self._home, requests.Undo(self._address, operation), results.Undone)
+
 
 class Workspace(Place):
     def locate(self) -> results.Located:
@@ -127,8 +131,13 @@ class Workspace(Place):
     def abort_rebase(self) -> results.Rebased:
         return client.call(self._home, requests.Rebase(self._address, "abort"), results.Rebased)
 
+    def restore(self, generation: str, paths: Sequence[PathLike] = ()) -> results.Restored:
+        """Put its source files, or only `paths`, back to a generation."""
+        request = requests.Restore(self._address, generation, [Path(path) for path in paths])
+        return client.call(self._home, request, results.Restored)
+
     def publish(self, *, dry_run: bool = False) -> results.Published:
-        """Merge its changes into the parent. Raises Conflicted and changes nothing if they clash."""
+        """Merge its changes into the parent. Conflicted and Held mean that nothing changed."""
         return client.call(self._home, requests.Publish(self._address, dry_run), results.Published)
 
     def publish_branch(self, branch: str, *, dry_run: bool = False) -> results.PublishedBranch:

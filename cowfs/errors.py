@@ -36,5 +36,13 @@ class Conflicted(CowfsError):
         self.operation = operation
 
 
+class Held(CowfsError):
+    """A publish needs a person's approval of `plan`. Nothing changed."""
+
+    def __init__(self, cause: str, hint: str, plan: str) -> None:
+        super().__init__(cause, hint)
+        self.plan = plan
+
+
 class Fault(CowfsError):
     """cowfs or the machine failed."""

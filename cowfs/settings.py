@@ -12,13 +12,23 @@ from cowfs.paths import show
 
 _MAX_BYTES = 1 << 20
 # A cloned repository can ship a .cowfs.toml, so it may not loosen anything.
-_USER_ONLY = ("allow_other", "caches")
+_USER_ONLY = ("allow_other", "caches", "protected")
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     exclude: tuple[str, ...] = ()
     keep_budget_mb: Annotated[int, msgspec.Meta(ge=0)] | None = None
     allow_other: bool = False
+    # Files that make an agent host, editor or shell run commands. A publish that changes one is held.
+    protected: tuple[str, ...] = (
+        ".claude",
+        ".codex",
+        ".cowfs.toml",
+        ".cursor",
+        ".envrc",
+        ".mcp.json",
+        ".vscode/tasks.json",
+    )
     # What stays writable under `exec --confine`.
     caches: tuple[str, ...] = (
         "~/.cache",

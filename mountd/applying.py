@@ -37,12 +37,13 @@ async def apply(
     if not steps and not moves:
         await ctx.lineage.save(*places, writes=writes)
         return
-    name = staging_name(target.id)
+    name, before = staging_name(target.id), ctx.lineage.even_if_trashed(workspace.id)
+    assert isinstance(before, Workspace)
     staging = target.path + b"/" + name
     try:
         await _stage(ctx, target, name, steps)
         decision = await trio.to_thread.run_sync(applier.verify, target.path, name, steps, operation)
-        pending = Pending(decision, ctx.lineage.workspace(workspace.id), list(moves))
+        pending = Pending(decision, before, list(moves))
         decided = (Table.PLANS, target.id.encode(), msgspec.msgpack.encode(pending))
         await ctx.lineage.save(*places, writes=[*writes, decided])
     except BaseException:

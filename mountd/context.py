@@ -9,6 +9,7 @@ from cowfs.store.store import Store
 from cowfs.tree.contents import Contents
 from cowfs.tree.diff import Differ
 from cowfs.tree.trees import Trees
+from mountd.approvals import Approvals
 from mountd.history import History
 from mountd.lineage import Lineage
 from mountd.locks import Locks
@@ -29,6 +30,7 @@ class Context:
         self.nursery = nursery
         self.git = PrivateGit(home, self.trees, self.contents)
         self.history = History(store)
+        self.approvals = Approvals()
         self.locks = Locks()
         self.lineage = Lineage(home, store)
         self.roots = Roots(home, self.trees, self.contents, self.lineage, self.locks, nursery)

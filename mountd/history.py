@@ -9,7 +9,7 @@ from cowfs.paths import show
 from cowfs.protocol.results import Event, EventKind
 from cowfs.store.store import Store, Table, Write
 from cowfs.tree.entry import Entry, Generation
-from mountd.records import Place, Root, Workspace, new_id
+from mountd.records import Operation, Place, Root, Workspace, new_id
 
 _MIN_PREFIX = 6
 
@@ -53,6 +53,21 @@ class History:
             msgspec.msgpack.decode(self._store.get(bytes.fromhex(ids.pop())), type=Generation)
             if ids
             else None
+        )
+
+    def operation(self, place: Place, operation: Operation) -> Write:
+        return Table.OPERATIONS, f"{_root(place)}/{operation.id}".encode(), msgspec.msgpack.encode(operation)
+
+    def find_operation(self, place: Place, id: str) -> Operation | None:
+        data = self._store.record(Table.OPERATIONS, f"{_root(place)}/{id[:64]}".encode())
+        return msgspec.msgpack.decode(data, type=Operation) if data else None
+
+    def last_operation(self, place: Place) -> Operation | None:
+        """Of those in its root that are not undone."""
+        records = self._store.records(Table.OPERATIONS, f"{_root(place)}/".encode())
+        operations = (msgspec.msgpack.decode(data, type=Operation) for data in records)
+        return max(
+            (each for each in operations if not each.undone), key=lambda each: each.started, default=None
         )
 
     def _read(self, prefix: str) -> list[Event]:

@@ -28,18 +28,13 @@ def inherited_after_rebase(
         return None
     differ = ctx.merge_differ(child)
     published = [change.path for change in differ.source_paths(child.inherited, child.base)]
-    asked = b"".join(b"HEAD:%s\0" % path for path in published)
-    answers = parent.run("cat-file", "-z", "--batch-check=%(objectname)", data=asked) if published else b""
-    committed = set(answers.split())
+    committed = parent.blobs(b"HEAD", published)
     edits: dict[bytes, Entry | None] = {}
     plan = merge_trees(differ, base=child.base, ours=child.inherited, theirs=theirs, take_theirs=())
-    merged = {step.path: step.new for step in plan.steps if not step.is_about_a_directory}
+    merged = plan.files
     for path in published:
         entry = ctx.trees.find(theirs, path)
-        is_committed = (
-            entry.source_id.hex().encode() in committed if entry else b"HEAD:%s missing" % path in answers
-        )
-        if not is_committed:
+        if committed.get(path) != (entry.source_id if entry else None):
             old = merged[path] if path in merged else ctx.trees.find(child.inherited, path)
             edits[path] = None if old and old.is_dir else old
     return ctx.trees.edit(theirs, edits) if edits else None

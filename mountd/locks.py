@@ -6,6 +6,9 @@ from weakref import WeakValueDictionary
 
 import trio
 
+# Names and mount points are unique across parents. This lock is taken after any other.
+NAMES = "names"
+
 
 class Locks:
     def __init__(self) -> None:

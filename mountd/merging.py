@@ -52,12 +52,16 @@ def check_obstacles(plan: Plan, target: Place, action: str) -> None:
         )
 
 
-def check_mergeable(ctx: Context, workspace: Workspace, verb: str) -> None:
+def check_no_conflicts(workspace: Workspace, verb: str) -> None:
     if workspace.rebasing:
         raise Refused(
             f"cannot {verb} {workspace.name}: its last rebase left conflicts",
             f"resolve them and run `cowfs rebase {workspace.name} --continue`, or use --abort",
         )
+
+
+def check_mergeable(ctx: Context, workspace: Workspace, verb: str) -> None:
+    check_no_conflicts(workspace, verb)
     root = ctx.lineage.root_of(workspace)
     if workspace.parent == root.id and not ctx.roots.is_original(workspace):
         mount = shlex.quote(show(workspace.path))

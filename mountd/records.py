@@ -1,14 +1,16 @@
 """What mountd stores about roots, workspaces and unfinished plans."""
 
 import os
+import time
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from cowfs.apply.applier import Decision
 from cowfs.commits.move import Move
 from cowfs.git.repository import Head
 from cowfs.merge.plan import Clash
+from cowfs.protocol.results import EventKind
 from cowfs.tree.entry import Entry
 
 
@@ -42,14 +44,7 @@ class Rebasing(Struct, frozen=True):
     """A rebase that left conflicts."""
 
     conflicts: list[Clash]
-    # The workspace's tree and base before it, and the tree that it left.
-    tree: Entry
-    base: Entry
-    result: Entry
-    repositories: list[PrivateRepository]
-    moves: list[Move]
-    from_revision: bool
-    inherited: Entry | None
+    operation: str
     warnings: list[str]
 
 
@@ -77,6 +72,8 @@ class Workspace(Struct, frozen=True):
     from_revision: bool = False
     # The commit that `publish --branch` last gave each branch.
     published: dict[str, bytes] = {}
+    # The last rebase that moved a HEAD. Only its old index is kept.
+    last_move: str | None = None
     mounted: bool = True
     rebasing: Rebasing | None = None
     trashed: float | None = None
@@ -87,6 +84,30 @@ class Workspace(Struct, frozen=True):
 
 
 Place = Root | Workspace
+
+
+class Merged(Struct, frozen=True):
+    """What a publish, rebase or restore did."""
+
+    # The target's trees.
+    before: Entry
+    after: Entry
+    # The workspace before, and its base after.
+    workspace: Workspace
+    base: Entry
+    moves: list[Move]
+
+
+class Operation(Struct, frozen=True):
+    """One that can be undone."""
+
+    id: str
+    kind: EventKind
+    # For a discard, parents first.
+    workspaces: list[str]
+    merged: Merged | None = None
+    started: float = field(default_factory=time.time)
+    undone: float | None = None
 
 
 class Pending(Struct, frozen=True):

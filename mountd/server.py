@@ -13,6 +13,7 @@ from cowfs.protocol import requests, results, streams, wire
 from mountd.context import Context
 from mountd.operations import (
     agents,
+    approve,
     capture,
     daemon,
     diff,
@@ -24,7 +25,9 @@ from mountd.operations import (
     publish,
     publish_branch,
     rebase,
+    restore,
     status,
+    undo,
 )
 
 _OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[object]]] = {
@@ -42,6 +45,9 @@ _OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[obj
     requests.Publish: publish.publish,
     requests.PublishBranch: publish_branch.publish_branch,
     requests.Rebase: rebase.rebase,
+    requests.Restore: restore.restore,
+    requests.Review: approve.review,
+    requests.Undo: undo.undo,
     requests.Unmount: mount.unmount,
 }
 _REQUEST = functools.reduce(operator.or_, _OPERATIONS, requests.StopDaemon)

@@ -109,8 +109,7 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
         if start.origin.base == start.base:
             workspace = replace(workspace, inherited=start.origin.inherited)
         if start.origin.rebasing and start.origin.base == start.base:
-            rebasing = replace(start.origin.rebasing, repositories=repositories, moves=[])
-            workspace = replace(workspace, rebasing=rebasing)
+            workspace = replace(workspace, rebasing=start.origin.rebasing)
     if not (isinstance(start.origin, Workspace) and start.origin.id == workspace.parent):
         repositories = [
             _rewound(ctx, workspace, record, start.commits.get(record.prefix)) for record in repositories

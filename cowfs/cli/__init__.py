@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import cowfs
 from cowfs.cli.output import Output
-from cowfs.errors import Conflicted, CowfsError, Fault, Refused
+from cowfs.errors import Conflicted, CowfsError, Fault, Held, Refused
 from cowfs.paths import show
 
 _COMMANDS = {
@@ -23,6 +23,9 @@ _COMMANDS = {
     "log": "list generations and operations",
     "rebase": "merge the parent's changes into a workspace",
     "publish": "merge a workspace's changes into its parent",
+    "approve": "at a terminal: allow a held publish",
+    "restore": "put a workspace back to a generation",
+    "undo": "take back a publish, rebase, restore or discard",
     "unmount": "stop serving a workspace",
     "mount": "serve a workspace again",
     "discard": "move a workspace and its descendants to the trash",
@@ -32,7 +35,7 @@ _COMMANDS = {
     "daemon": "start, stop or inspect mountd",
 }
 _ALIASES = {"list": "agents"}
-_EXIT_CODES = {Conflicted: 1, Refused: 2, Fault: 3}
+_EXIT_CODES = {Conflicted: 1, Held: 1, Refused: 2, Fault: 3}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -17,5 +17,5 @@ def run(arguments: Namespace, out: Output) -> None:
     with out.progress("discarding"):
         done = cowfs.open().workspace(arguments.name).discard(force=arguments.force)
     out.result(done)
-    for name, generation in done.generations.items():
-        out.note(f"discarded {name}; `cowfs fork {name} --from {generation[:12]}` brings it back")
+    out.note(f"discarded {', '.join(done.generations)}")
+    out.how_to_undo(done.operation)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from cowfs.errors import Conflicted, CowfsError, Fault
+from cowfs.errors import Conflicted, CowfsError, Fault, Held
 from cowfs.paths import show
 from cowfs.protocol.results import Change, Commit, Conflict
 
@@ -42,6 +42,10 @@ class Output:
     def note(self, text: str) -> None:
         print(text, file=sys.stderr)
 
+    def how_to_undo(self, operation: str | None) -> None:
+        if operation:
+            self.note(f"`cowfs undo {operation}` takes it back")
+
     def warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
             self.note(f"warning: {warning}")
@@ -52,6 +56,8 @@ class Output:
         if isinstance(error, Conflicted):
             document |= {"conflicts": error.conflicts, "operation": error.operation}
             lines = conflict_lines(error.conflicts)
+        if isinstance(error, Held):
+            document["plan"] = error.plan
         with suppress(Fault):
             self.result(document, lines)
         self.note(f"error: {error.cause}\nhint: {error.hint}")
@@ -80,6 +86,10 @@ class Output:
         finally:
             done.set()
             thread.join()
+
+
+def at_a_terminal() -> bool:
+    return os.isatty(0) and os.isatty(2)
 
 
 def change_lines(changes: Iterable[Change]) -> list[str]:

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 import cowfs
-from cowfs.cli.output import Output, change_lines, commit_lines, count
+from cowfs.cli.output import Output, at_a_terminal, change_lines, commit_lines, count
+from cowfs.protocol.results import Published
 
 EXAMPLE = "cowfs publish try"
 
@@ -35,8 +36,16 @@ def _branch(arguments: Namespace, out: Output) -> None:
 
 
 def _files(arguments: Namespace, out: Output) -> None:
-    with out.progress("publishing"):
-        done = cowfs.open().workspace(arguments.name).publish(dry_run=arguments.dry_run)
+    try:
+        done = _publish(arguments, out)
+    except cowfs.Held as held:
+        if arguments.dry_run or not at_a_terminal():
+            raise
+        from cowfs.cli.approve import ask
+
+        if not ask(held.plan, out):
+            raise cowfs.Held("you refused the publish", "nothing was changed", held.plan) from None
+        done = _publish(arguments, out)
     out.result(done, change_lines(done.changes))
     out.warn(done.warnings)
     if done.changes:
@@ -49,5 +58,9 @@ def _files(arguments: Namespace, out: Output) -> None:
     if done.commits_left:
         out.note(f"left {count(len(done.commits_left), 'commit')} behind; --branch hands commits over:")
         out.note("\n".join(f"  {line}" for line in commit_lines(done.commits_left)))
-    if done.parent_before:
-        out.note(f"`cowfs fork --from {done.parent_before[:12]}` mounts the parent's files as they were")
+    out.how_to_undo(done.operation)
+
+
+def _publish(arguments: Namespace, out: Output) -> Published:
+    with out.progress("publishing"):
+        return cowfs.open().workspace(arguments.name).publish(dry_run=arguments.dry_run)

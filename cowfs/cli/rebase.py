@@ -31,4 +31,4 @@ def run(arguments: Namespace, out: Output) -> None:
     else:
         verb = "took back the rebase of" if arguments.abort else "rebased"
         out.note(f"{verb} {done.name}: {count(len(done.changes), 'file')} changed")
-        out.note(f"`cowfs fork --from {done.generation[:12]}` mounts its files as they were before")
+        out.how_to_undo(None if arguments.abort else done.operation)

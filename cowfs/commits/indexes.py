@@ -4,6 +4,7 @@ import glob
 import os
 import shutil
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 from cowfs.errors import Fault
@@ -81,8 +82,8 @@ def install(git_dir: bytes, source: bytes, name: bytes) -> None:
         time.sleep(0.02)
 
 
-def tidy(git_dir: bytes) -> None:
+def tidy(git_dir: bytes, needed: Collection[bytes] = ()) -> None:
     """Remove the indexes that moves were made of."""
     for name in glob.glob(b"cowfs-*", root_dir=git_dir):
-        if name != BASE_INDEX:
+        if name != BASE_INDEX and name not in needed:
             os.unlink(git_dir + b"/" + name)

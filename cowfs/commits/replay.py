@@ -37,7 +37,6 @@ def plan(
     private, target, tag = inheritance.private, parent.head(), os.urandom(4).hex().encode()
     git_dir, where, own = private.git_dir, show(private.work_tree), private.head()
     old, old_base, new, new_base = (b"cowfs-%s-%d" % (tag, number) for number in range(4))
-    indexes.tidy(git_dir)
     copy_index(parent, git_dir, new_base)
     pool.fill(parent)
     indexes.link(git_dir, b"index", old)

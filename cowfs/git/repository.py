@@ -1,7 +1,7 @@
 """A git repository: a root's, or a workspace's private one."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -83,6 +83,19 @@ class Repository:
         return (
             self.run("rev-parse", "-q", "--verify", "--end-of-options", name, ok=(0, 1, 128)).strip() or None
         )
+
+    def blobs(self, revision: bytes, paths: Iterable[bytes], index: bytes = b"index") -> dict[bytes, bytes]:
+        """The binary id of those of `paths` that the revision has. An empty revision means the index."""
+        asked = [path for path in paths if b"\n" not in path]
+        data = b"".join(b"%s:%s\n" % (revision or b":0", path) for path in asked)
+        env = {"GIT_INDEX_FILE": os.fsdecode(self.git_dir + b"/" + index)}
+        lines = (
+            self.run("cat-file", "--batch-check=%(objectname)", data=data, env=env, ok=(0, 128))
+            if data
+            else b""
+        )
+        rows = zip(asked, lines.split(b"\n")[:-1], strict=False)
+        return {path: bytes.fromhex(line.decode()) for path, line in rows if not line.endswith(b" missing")}
 
     def branch(self) -> bytes | None:
         return self.run("symbolic-ref", "-q", "HEAD", ok=(0, 1)).strip() or None

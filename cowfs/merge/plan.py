@@ -35,3 +35,8 @@ class Plan(Struct, frozen=True):
     conflicts: list[Clash]
     # The base once the plan is carried out: their source files, and the old base's ignored files.
     base: Entry
+
+    @property
+    def files(self) -> dict[bytes, Entry | None]:
+        """What each file becomes."""
+        return {step.path: step.new for step in self.steps if not step.is_about_a_directory}

@@ -74,6 +74,21 @@ class PublishBranch(Addressed, frozen=True):
     dry_run: bool
 
 
+class Restore(Addressed, frozen=True):
+    generation: str
+    paths: list[Path]
+
+
+class Undo(Addressed, frozen=True):
+    operation: str | None
+
+
+class Review(Request, frozen=True):
+    plan: str
+    # None only asks to see it.
+    grant: bool | None
+
+
 class Unmount(Addressed, frozen=True):
     force: bool
 

@@ -6,7 +6,19 @@ from typing import Literal
 from msgspec import Struct
 
 State = Literal["mounted", "unmounted", "conflicted"]
-EventKind = Literal["fork", "capture", "rebase", "abort", "publish", "discard", "recovery"]
+EventKind = Literal[
+    "fork",
+    "capture",
+    "rebase",
+    "abort",
+    "publish",
+    "restore",
+    "discard",
+    "undo",
+    "grant",
+    "refusal",
+    "recovery",
+]
 
 
 class Change(Struct, frozen=True):
@@ -95,6 +107,28 @@ class Rebased(Struct, frozen=True):
     generation: str
     changes: list[Change]
     warnings: list[str] = []
+
+
+class Restored(Struct, frozen=True):
+    name: str
+    # None if there was nothing to do.
+    operation: str | None
+    changes: list[Change]
+
+
+class Undone(Struct, frozen=True):
+    name: str
+    # What was undone, and the id of the undoing.
+    kind: EventKind
+    operation: str
+    changes: list[Change]
+
+
+class HeldPlan(Struct, frozen=True):
+    id: str
+    name: str
+    reasons: list[str]
+    changes: list[Change]
 
 
 class Discarded(Struct, frozen=True):

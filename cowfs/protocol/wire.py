@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from cowfs.errors import Conflicted, CowfsError, Fault, Refused
+from cowfs.errors import Conflicted, CowfsError, Fault, Held, Refused
 from cowfs.protocol.results import Conflict
 
 T = TypeVar("T")
@@ -20,11 +20,12 @@ class Stopping(Fault):
 
 
 class Failure(msgspec.Struct):
-    kind: Literal["refused", "conflicted", "fault", "stopping"]
+    kind: Literal["refused", "conflicted", "held", "fault", "stopping"]
     cause: str
     hint: str
     conflicts: list[Conflict] = []
     operation: str | None = None
+    plan: str = ""
 
 
 class _Reply(msgspec.Struct):
@@ -51,6 +52,8 @@ def frame_error(error: CowfsError) -> bytes:
     cause, hint = (text.encode(errors="backslashreplace").decode() for text in (error.cause, error.hint))
     if isinstance(error, Conflicted):
         failure = Failure("conflicted", cause, hint, error.conflicts, error.operation)
+    elif isinstance(error, Held):
+        failure = Failure("held", cause, hint, plan=error.plan)
     elif isinstance(error, Refused):
         failure = Failure("refused", cause, hint)
     else:
@@ -66,6 +69,8 @@ def decode_reply(body: bytes | bytearray, kind: type[T]) -> T:
         return decode(reply.result, kind)
     if failure.kind == "conflicted":
         raise Conflicted(failure.cause, failure.hint, failure.conflicts, failure.operation)
+    if failure.kind == "held":
+        raise Held(failure.cause, failure.hint, failure.plan)
     raise {"refused": Refused, "stopping": Stopping, "fault": Fault}[failure.kind](
         failure.cause, failure.hint
     )

@@ -28,6 +28,7 @@ class Table(Enum):
     ROOTS = b"roots"
     WORKSPACES = b"workspaces"
     PLANS = b"plans"
+    OPERATIONS = b"operations"
     LOG = b"log"
 
 

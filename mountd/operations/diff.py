@@ -7,7 +7,7 @@ import trio
 from cowfs.errors import Refused
 from cowfs.git import patch
 from cowfs.paths import quote, show, within
-from cowfs.protocol.requests import GetDiff
+from cowfs.protocol.requests import Address, GetDiff
 from cowfs.protocol.results import Diff
 from cowfs.tree.entry import Entry
 from mountd import reporting
@@ -20,7 +20,7 @@ _OPTIONS = {"patch": ("--patch", "--binary"), "stat": ("--stat",)}
 
 async def diff(ctx: Context, request: GetDiff) -> Diff:
     found = await ctx.lineage.find_workspace(request.address)
-    paths = [_in_tree(ctx, found, request, path) for path in request.paths]
+    paths = [path_in_tree(ctx, found, request.address, path) for path in request.paths]
     other = await _against(ctx, found, request.against) if request.against is not None else None
     async with ctx.locks.hold(found.id):
         workspace = await capture_workspace(ctx, found.id)
@@ -59,9 +59,9 @@ async def _against(ctx: Context, workspace: Workspace, text: str) -> Entry:
         return (await capture_workspace(ctx, other.id)).tree
 
 
-def _in_tree(ctx: Context, workspace: Workspace, request: GetDiff, path: Path) -> bytes:
+def path_in_tree(ctx: Context, workspace: Workspace, address: Address, path: Path) -> bytes:
     """As in git, a path is relative to the caller's directory; for a handle, to the top."""
-    start = workspace.path if request.address.id else os.fsencode(request.address.directory)
+    start = workspace.path if address.id else os.fsencode(address.directory)
     absolute = os.path.normpath(os.path.join(start, os.fsencode(path)))
     root = ctx.lineage.root_of(workspace)
     for top in (*(each.path for each in ctx.lineage.workspaces(root.id)), root.path):

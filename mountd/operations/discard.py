@@ -7,7 +7,7 @@ from cowfs.protocol.requests import Discard
 from cowfs.protocol.results import Discarded
 from mountd.context import Context
 from mountd.mount_points import called_from_inside, take_down
-from mountd.records import Workspace, new_id
+from mountd.records import Operation, Workspace, new_id
 
 
 async def discard(ctx: Context, request: Discard) -> Discarded:
@@ -25,6 +25,7 @@ async def discard(ctx: Context, request: Discard) -> Discarded:
         events = [
             ctx.history.event(parent, "discard", id, operation, name) for name, id in generations.items()
         ]
+        events.append(ctx.history.operation(parent, Operation(operation, "discard", ids)))
         await ctx.lineage.save(*(replace(each, trashed=now) for each in doomed), writes=events)
     for each in doomed:
         ctx.git.forget(each)

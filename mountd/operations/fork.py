@@ -16,12 +16,10 @@ from cowfs.settings import load_settings
 from mountd.capturing import tree_if_readable
 from mountd.context import Context
 from mountd.lineage import bare_name, check_name
+from mountd.locks import NAMES
 from mountd.mount_points import check_mount_point, default_mount_point
 from mountd.records import Root, Workspace, as_path, new_id
 from mountd.starting import Start, check_out, find_start, furnish
-
-# Names and mount points are unique across parents. This lock is taken after any other.
-_NAMES = "names"
 
 
 async def fork(ctx: Context, request: Fork) -> Forked:
@@ -38,7 +36,7 @@ async def fork(ctx: Context, request: Fork) -> Forked:
             await tree_if_readable(ctx, root.id)
         async with ctx.locks.hold(parent.id):
             start = await find_start(ctx, parent.id, request)
-            async with ctx.locks.hold(_NAMES):
+            async with ctx.locks.hold(NAMES):
                 workspace, warnings = await _register(ctx, id, start, request)
         try:
             await ctx.supervisor.provider(workspace)

@@ -16,8 +16,10 @@ from mountd.applying import apply
 from mountd.capturing import capture_place, capture_workspace
 from mountd.context import Context
 from mountd.git_checks import check_parent, check_resolved
+from mountd.holds import check_holds
 from mountd.merging import as_seen_from, check_mergeable, check_obstacles, until_still
-from mountd.records import Workspace, new_id
+from mountd.records import Operation, Workspace, new_id
+from mountd.reversing import merged
 from mountd.starting import heads_of
 
 
@@ -65,6 +67,7 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
             f"run `cowfs rebase {child.name}`, resolve it there, and publish again",
             reporting.conflicts(plan.conflicts),
         )
+    await check_holds(ctx, child, plan, dry_run=request.dry_run)
     left = await trio.to_thread.run_sync(
         lambda: sum(1 for _ in differ.ignored_changes(plan.base, child.tree))
     )
@@ -77,6 +80,9 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
         events = [
             ctx.history.event(parent, "publish", before, operation, f"from {child.name}"),
             ctx.history.event(child, "publish", ctx.history.generation(child, child.tree), operation),
+            ctx.history.operation(
+                child, Operation(operation, "publish", [child.id], await merged(ctx, ours, plan, child, []))
+            ),
         ]
         await apply(ctx, parent, plan.steps, operation, after, events)
     elif plan.base != child.base and not request.dry_run:

@@ -4,14 +4,12 @@ import trio
 from msgspec.structs import replace
 
 from cowfs.commits import indexes
-from cowfs.commits.move import Move
 from cowfs.errors import Conflicted, Refused
-from cowfs.merge.plan import Plan
 from cowfs.merge.text import MAX_TEXT, first_conflict
 from cowfs.merge.trees import merge_trees
 from cowfs.paths import show
 from cowfs.protocol.requests import Rebase
-from cowfs.protocol.results import EventKind, Rebased
+from cowfs.protocol.results import Rebased
 from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.applying import apply
@@ -21,7 +19,8 @@ from mountd.git_checks import parent_repository
 from mountd.inheriting import inherited_after_rebase
 from mountd.merging import as_seen_from, check_mergeable, check_obstacles, until_still
 from mountd.rebasing_git import plan_repositories
-from mountd.records import Place, Rebasing, Workspace, new_id
+from mountd.records import Operation, Place, Rebasing, Workspace, new_id
+from mountd.reversing import merged, reverse
 
 
 async def rebase(ctx: Context, request: Rebase) -> Rebased:
@@ -30,7 +29,7 @@ async def rebase(ctx: Context, request: Rebase) -> Rebased:
         if request.step == "continue":
             return await _continue(ctx, child.id)
         if request.step == "abort":
-            return await until_still(lambda _: _abort(ctx, child.id))
+            return await until_still(partial(_abort, ctx, child.id))
         check_mergeable(ctx, ctx.lineage.workspace(child.id), "rebase")
         parent, theirs = await capture_place(ctx, child.parent)
         theirs = await as_seen_from(ctx, theirs, parent, child)
@@ -58,30 +57,29 @@ async def _start(ctx: Context, id: str, parent: Place, theirs: Entry) -> Rebased
     after = replace(
         child, base=plan.base, repositories=git.repositories, from_revision=False, inherited=inherited
     )
-    if plan.conflicts:
-        files = {step.path: step.new for step in plan.steps if not step.is_about_a_directory}
-        result = await trio.to_thread.run_sync(ctx.trees.edit, child.tree, files)
-        rebasing = Rebasing(
-            plan.conflicts,
-            child.tree,
-            child.base,
-            result,
-            child.repositories,
-            git.moves,
-            child.from_revision,
-            child.inherited,
-            git.warnings,
-        )
-        after = replace(after, rebasing=rebasing)
-    done = await _carry_out(ctx, child, git.plan, "rebase", after, git.moves)
+    generation = ctx.history.generation(child, child.tree)
+    if not git.plan.steps and not git.moves and not plan.conflicts and after == child:
+        await trio.to_thread.run_sync(_tidy, ctx, child)
+        return Rebased(child.name, None, generation, [], git.warnings)
+    operation = Operation(new_id(), "rebase", [id], await merged(ctx, child.tree, plan, child, git.moves))
+    after = replace(
+        after,
+        last_move=operation.id if git.moves else child.last_move,
+        rebasing=Rebasing(plan.conflicts, operation.id, git.warnings) if plan.conflicts else None,
+    )
+    writes = [
+        ctx.history.event(child, "rebase", generation, operation.id),
+        ctx.history.operation(child, operation),
+    ]
+    await apply(ctx, child, git.plan.steps, operation.id, after, writes, git.moves)
+    await trio.to_thread.run_sync(_tidy, ctx, after)
     if not plan.conflicts:
-        await trio.to_thread.run_sync(_tidy, after)
-        return replace(done, warnings=git.warnings)
+        return Rebased(child.name, operation.id, generation, reporting.changes(plan.steps), git.warnings)
     raise Conflicted(
         f"the rebase of {child.name} left conflicts: {reporting.describe(plan.conflicts)}",
         f"put the files right in its mount, then run `cowfs rebase {child.name} --continue` (or --abort)",
         reporting.conflicts(plan.conflicts),
-        done.operation,
+        operation.id,
     )
 
 
@@ -106,60 +104,18 @@ async def _continue(ctx: Context, id: str) -> Rebased:
     return Rebased(child.name, None, ctx.history.generation(child, child.tree), [], _rebasing(child).warnings)
 
 
-async def _abort(ctx: Context, id: str) -> Rebased:
-    """The inverse merge, so that other edits made since the rebase stay."""
+async def _abort(ctx: Context, id: str, moved: list[bytes]) -> Rebased:
     child = await capture_workspace(ctx, id)
-    before = _rebasing(child)
-    plan = await trio.to_thread.run_sync(
-        partial(
-            merge_trees,
-            ctx.differ(child),
-            base=before.result,
-            ours=child.tree,
-            theirs=before.tree,
-            take_theirs={clash.path for clash in before.conflicts},
-        )
+    rebasing, generation = _rebasing(child), ctx.history.generation(child, child.tree)
+    operation = ctx.history.find_operation(child, rebasing.operation)
+    assert operation
+    undoing, plan = await reverse(
+        ctx, operation, id, "abort", {clash.path for clash in rebasing.conflicts}, moved
     )
-    after = replace(
-        child,
-        base=before.base,
-        rebasing=None,
-        repositories=before.repositories,
-        from_revision=before.from_revision,
-        inherited=before.inherited,
-    )
-    moves = [move.backwards() for move in before.moves]
-    for move in moves:
-        if not await trio.to_thread.run_sync(move.is_possible):
-            commit = (move.old.head.commit or b"")[:12].decode()
-            raise Refused(
-                f"cannot abort the rebase of {child.name}: a commit was made since",
-                f"run `git reset --soft {commit}` there first, or --continue",
-            )
-    done = await _carry_out(ctx, child, plan, "abort", after, moves)
     kept = [
         f"{show(clash.path)} stays as it is: you edited what the rebase brought" for clash in plan.conflicts
     ]
-    return replace(done, warnings=kept)
-
-
-async def _carry_out(
-    ctx: Context, child: Workspace, plan: Plan, kind: EventKind, after: Workspace, moves: list[Move]
-) -> Rebased:
-    generation = ctx.history.generation(child, child.tree)
-    if not plan.steps and not moves and after == child:
-        return Rebased(child.name, None, generation, [])
-    operation = new_id()
-    await apply(
-        ctx,
-        child,
-        plan.steps,
-        operation,
-        after,
-        [ctx.history.event(child, kind, generation, operation)],
-        moves,
-    )
-    return Rebased(child.name, operation, generation, reporting.changes(plan.steps))
+    return Rebased(child.name, undoing, generation, reporting.changes(plan.steps), kept)
 
 
 def _rebasing(child: Workspace) -> Rebasing:
@@ -170,6 +126,11 @@ def _rebasing(child: Workspace) -> Rebasing:
     return child.rebasing
 
 
-def _tidy(workspace: Workspace) -> None:
+def _tidy(ctx: Context, workspace: Workspace) -> None:
+    last = ctx.history.find_operation(workspace, workspace.last_move) if workspace.last_move else None
+    moves = last.merged.moves if last and last.merged else []
+    needed = {
+        name for move in moves for side in (move.old, move.new) for name in (side.index, side.base_index)
+    }
     for record in workspace.repositories:
-        indexes.tidy(record.git_dir)
+        indexes.tidy(record.git_dir, needed)

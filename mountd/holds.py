@@ -1,0 +1,107 @@
+"""Publishes that wait for a person, and that person's answer."""
+
+from collections.abc import Iterator
+
+import msgspec
+import trio
+from blake3 import blake3
+
+from cowfs.errors import Held
+from cowfs.git.private import BASE_INDEX
+from cowfs.git.program import GitFailed
+from cowfs.git.repository import Repository
+from cowfs.merge.plan import Plan
+from cowfs.merge.text import MAX_TEXT, is_binary, merge_text
+from cowfs.paths import show, within
+from cowfs.protocol.results import HeldPlan
+from cowfs.settings import load_settings
+from cowfs.tree.entry import Entry
+from mountd import reporting
+from mountd.context import Context
+from mountd.records import Root, Workspace
+
+
+async def check_holds(ctx: Context, child: Workspace, plan: Plan, *, dry_run: bool) -> None:
+    """Raises Held, unless this very plan was approved. That uses the approval up."""
+    reasons = await trio.to_thread.run_sync(
+        lambda: [*_protected(ctx, child, plan), *_taken_back(ctx, child, plan)]
+    )
+    if not reasons:
+        return
+    sides = [
+        (step.path, [e and (e.merged_mode, e.source_id) for e in (step.old, step.new)]) for step in plan.steps
+    ]
+    id = blake3(msgspec.msgpack.encode((child.id, sides))).hexdigest(8)
+    if ctx.approvals.take(id, keep=dry_run):
+        return
+    ctx.approvals.ask(child.id, HeldPlan(id, child.name, reasons, reporting.changes(plan.steps)))
+    more = f", and {len(reasons) - 1} more" if reasons[1:] else ""
+    raise Held(
+        f"the publish of {child.name} is held: it {reasons[0]}{more}",
+        f"a person can allow it with `cowfs approve {id}` at a terminal; then publish again",
+        id,
+    )
+
+
+def _protected(ctx: Context, child: Workspace, plan: Plan) -> Iterator[str]:
+    """Only in a root: a parent workspace's own publish is held in its turn."""
+    parent = ctx.lineage.place(child.parent)
+    names = load_settings(parent.path).protected if isinstance(parent, Root) else ()
+    patterns = [b"/%s/" % name.strip("/").lower().encode() for name in names]
+    for path in plan.files:
+        if any(pattern in b"/%s/" % path.lower() for pattern in patterns):
+            yield f"changes the protected path {show(path)}"
+
+
+def _taken_back(ctx: Context, child: Workspace, plan: Plan) -> Iterator[str]:
+    """As after `git stash` or `git reset --hard` in the workspace."""
+    paths = set(plan.files)
+    for record in sorted(child.repositories, key=lambda each: each.prefix, reverse=True):
+        inside = {
+            path[len(record.prefix) :].lstrip(b"/"): path for path in paths if within(path, record.prefix)
+        }
+        paths.difference_update(inside.values())
+        private = ctx.git.repository(child, record)
+        committed = private.blobs(record.base.commit, inside) if record.base.commit else {}
+        gone = []
+        for local, path in sorted(inside.items()):
+            inherited, own = (
+                _file(ctx.trees.find(tree, path)) for tree in (child.inherited or child.base, child.tree)
+            )
+            if local not in committed:
+                gone += [local] if inherited and not own else []
+            elif own and _lacks_the_edits(ctx, private, committed[local], inherited, own):
+                yield f"takes back the parent's uncommitted edits to {show(path)}"
+        # Deleting a new file is ordinary work, unless git did it.
+        by_git = private.blobs(b"refs/stash^3", gone) | private.blobs(b"", gone, index=BASE_INDEX)
+        yield from (
+            f"deletes the parent's uncommitted file {show(inside[local])}" for local in sorted(by_git)
+        )
+
+
+def _file(entry: Entry | None) -> Entry | None:
+    return entry if entry and entry.source_id and not entry.is_dir else None
+
+
+def _lacks_the_edits(
+    ctx: Context, private: Repository, committed: bytes, inherited: Entry | None, own: Entry
+) -> bool:
+    if inherited and inherited.source_id == committed:
+        return False
+    if own.source_id == committed or inherited is None:
+        return own.source_id == committed
+    if max(inherited.size, own.size) > MAX_TEXT or inherited.source_id == own.source_id:
+        return False
+    try:
+        texts = [
+            ctx.contents.whole(inherited),
+            private.run("cat-file", "blob", committed.hex()),
+            ctx.contents.whole(own),
+        ]
+    except GitFailed:
+        return False
+    # Taking the inherited edits out changes nothing if they are gone already.
+    return not any(map(is_binary, texts)) and merge_text(texts[0], texts[1], texts[2], ("", "")) == (
+        texts[2],
+        True,
+    )

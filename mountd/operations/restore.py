@@ -1,0 +1,66 @@
+from functools import partial
+
+import trio
+from msgspec.structs import replace
+
+from cowfs.errors import Refused
+from cowfs.merge.trees import merge_trees
+from cowfs.paths import quote, within
+from cowfs.protocol.requests import Restore
+from cowfs.protocol.results import Restored
+from cowfs.tree.diff import Differ
+from cowfs.tree.entry import Generation
+from cowfs.tree.relocation import relocate
+from mountd import reporting
+from mountd.applying import apply
+from mountd.capturing import capture_workspace
+from mountd.context import Context
+from mountd.merging import check_no_conflicts, check_obstacles, until_still
+from mountd.operations.diff import path_in_tree
+from mountd.records import Operation, new_id
+from mountd.reversing import merged
+
+
+async def restore(ctx: Context, request: Restore) -> Restored:
+    child = await ctx.lineage.find_workspace(request.address)
+    paths = [path_in_tree(ctx, child, request.address, path) for path in request.paths]
+    generation = ctx.history.find(child, request.generation)
+    if generation is None:
+        raise Refused(
+            f"{quote(request.generation)} names no generation here",
+            f"copy 6 or more characters of one from `cowfs log {child.name}`",
+        )
+    async with ctx.locks.hold(child.id):
+        check_no_conflicts(ctx.lineage.workspace(child.id), "restore")
+        return await until_still(lambda _: _attempt(ctx, child.id, generation, paths or [b""]))
+
+
+async def _attempt(ctx: Context, id: str, generation: Generation, paths: list[bytes]) -> Restored:
+    child = await capture_workspace(ctx, id)
+    algorithm = ctx.lineage.root_of(child).algorithm
+    differ = Differ(
+        ctx.trees, ctx.contents, algorithm, lambda change: not any(within(change.path, p) for p in paths)
+    )
+    wanted = (generation.tree, generation.tree if generation.place == child.parent else generation.base)
+    plans = []
+    for present, tree in zip((child.tree, child.base), wanted, strict=True):
+        move = partial(relocate, ctx.trees, ctx.contents, tree, generation.path, child.path, source_only=True)
+        theirs = (await trio.to_thread.run_sync(move)).tree
+        plans.append(
+            await trio.to_thread.run_sync(
+                partial(merge_trees, differ, base=present, ours=present, theirs=theirs)
+            )
+        )
+    plan = replace(plans[0], base=plans[1].base)
+    check_obstacles(plan, child, f"restore {child.name}")
+    if plan.conflicts:
+        raise Refused(
+            f"cannot restore {child.name}: {reporting.describe(plan.conflicts)}", "name that path too"
+        )
+    if not plan.steps and plan.base == child.base:
+        return Restored(child.name, None, [])
+    operation = Operation(new_id(), "restore", [child.id], await merged(ctx, child.tree, plan, child, []))
+    event = ctx.history.event(child, "restore", ctx.history.generation(child, child.tree), operation.id)
+    writes = [event, ctx.history.operation(child, operation)]
+    await apply(ctx, child, plan.steps, operation.id, replace(child, base=plan.base), writes)
+    return Restored(child.name, operation.id, reporting.changes(plan.steps))

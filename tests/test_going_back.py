@@ -1,0 +1,143 @@
+"""undo and restore."""
+
+import shutil
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from sandbox import LINES, files_of
+
+import cowfs
+
+STATUS = "git status --porcelain=v2 --branch"
+
+
+def test_undoing_a_publish_keeps_later_edits_and_gives_the_work_back(box):
+    box.commit({"text": LINES, "gone": "x"})
+    mount = box.fork()
+    box.sh("sed -i 's/line 2/child/' text; rm gone; mkdir new; echo x > new/file", mount)
+    changes, operation = box.changes(), box.json("publish", "w")["operation"]
+    box.sh("sed -i s/child/clash/ text")
+    box.refused("undo", operation, code=1)
+    box.sh("sed -i 's/clash/child/; s/line 9/later/' text")
+    box.cowfs("undo", operation)
+    assert sorted(files_of(box.root, directories=True)) == ["gone", "text"]
+    assert (box.root / "text").read_text() == LINES.replace("line 9", "later")
+    assert box.changes() == changes
+    assert "already" in box.refused("undo", operation)
+    box.refused("undo")
+    box.refused("undo", "nonsense")
+
+
+def test_undoing_a_rebase_puts_git_back_too(box):
+    box.commit({"text": LINES})
+    mount = box.fork()
+    box.sh("echo x > mine; git add mine; git commit -qm mine; sed -i 's/line 2/child/' text", mount)
+    before, status = files_of(mount), box.sh(STATUS, mount)
+    box.commit({"text": LINES + "parent\n", "added": "x"})
+    operation = box.json("rebase", "w")["operation"]
+    box.sh(f"cowfs rebase w; cowfs daemon stop; cowfs undo {operation}")
+    assert (files_of(mount), box.sh(STATUS, mount)) == (before, status)
+    assert box.json("status", "w")["behind"] == 2
+
+
+def test_undoing_a_discard_brings_the_subtree_back(box):
+    parent = box.fork("parent")
+    child = box.fork("child", cwd=parent)
+    box.write({"work": "work"}, child)
+    box.cowfs("publish", cwd=child)
+    published = box.json("publish", "parent")["operation"]
+    discarded = box.json("discard", "parent")["operation"]
+    box.fork("child")
+    assert "another workspace named child" in box.refused("undo", discarded)
+    box.sh(f"cowfs discard child; cowfs undo {published}; cowfs undo {discarded}")
+    assert files_of(box.root) == {} and (child / "work").read_text() == "work"
+    assert box.changes("parent") == {"work": "added"}
+
+
+def test_restore_whole_and_in_part(box):
+    box.commit({".gitignore": "*.o", "a": "1", "dir/b": "1"})
+    mount = box.fork()
+    generation = box.cowfs("capture", "w").stdout.strip()
+    box.write({"a": "2", "dir/b": "2", "dir/new": "2", "out.o": "2"}, mount)
+    box.write({"parents": "x"})
+    box.cowfs("rebase", "w")
+    edited = files_of(mount)
+    partial = box.json("restore", "w", generation, "--", "dir")["operation"]
+    assert box.changes() == {"a": "modified"}
+    whole = box.json("restore", "w", generation)["operation"]
+    assert box.changes() == {} and sorted(files_of(mount)) == [".gitignore", "a", "dir/b", "out.o"]
+    assert box.json("publish", "w")["changes"] == []
+    box.sh(f"cowfs undo {whole}; cowfs undo {partial}")
+    assert files_of(mount) == edited and "parents" not in box.changes()
+
+
+def test_no_edit_is_lost_or_taken_back_in_a_tree_of_workspaces(box):
+    class Model(RuleBasedStateMachine):
+        """Each edit is a line of its own, so a place is a set of edits, and so is its base."""
+
+        def __init__(self):
+            super().__init__()
+            self.directory = box.path / "model"
+            box.write(dict.fromkeys("ab", "".join(f"{n}\n\n\n" for n in range(40))), self.directory)
+            self.root = cowfs.open(self.directory)
+            self.places = [{"handle": self.root, "path": self.directory, "edits": set()}]
+            self.count, self.last = 0, None
+
+        def teardown(self):
+            for place in self.places[1:]:
+                if place["parent"] is self.places[0]:
+                    place["handle"].discard(force=True)
+            shutil.rmtree(self.directory)
+
+        def child(self, index):
+            return self.places[1 + index % (len(self.places) - 1)]
+
+        @rule(index=st.integers(0, 9), file=st.sampled_from("ab"))
+        def edit(self, index, file):
+            place, self.count = self.places[index % len(self.places)], self.count + 1
+            path = place["path"] / file
+            path.write_text(path.read_text().replace(f"\n{self.count}\n", f"\nedit-{self.count}\n"))
+            place["edits"].add(f"edit-{self.count}")
+
+        @precondition(lambda self: len(self.places) < 5)
+        @rule(index=st.integers(0, 9))
+        def fork(self, index):
+            parent = self.places[index % len(self.places)]
+            handle, edits = parent["handle"].fork(), parent["edits"]
+            self.places.append(
+                {"handle": handle, "path": handle.path, "parent": parent, "edits": {*edits}, "base": {*edits}}
+            )
+
+        @precondition(lambda self: self.places[1:])
+        @rule(index=st.integers(0, 9), publish=st.booleans())
+        def merge(self, index, publish):
+            child = self.child(index)
+            done = child["handle"].publish() if publish else child["handle"].rebase()
+            source, target = (child, child["parent"]) if publish else (child["parent"], child)
+            old, old_base = target["edits"], child["base"]
+            target["edits"] = (old | (source["edits"] - old_base)) - (old_base - source["edits"])
+            child["base"] = {*source["edits"]}
+            self.last = done.operation and (done.operation, child, target, old, {*target["edits"]}, old_base)
+
+        @precondition(lambda self: self.last)
+        @rule()
+        def undo(self):
+            operation, child, target, old, new, base = self.last
+            child["base"], self.last = base, None
+            self.root.undo(operation)
+            target["edits"] = (target["edits"] - (new - old)) | (old - new)
+
+        @invariant()
+        def each_place_has_exactly_its_edits(self):
+            for place in self.places:
+                words = (word for file in "ab" for word in (place["path"] / file).read_text().split())
+                assert {word for word in words if word.startswith("edit")} == place["edits"]
+
+    run_state_machine_as_test(Model, settings=settings(stateful_step_count=30))

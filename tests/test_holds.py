@@ -1,0 +1,69 @@
+"""Publishes that wait for a person."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+from sandbox import BIN, LINES, files_of
+
+
+def at_a_terminal(box, answer, *words):
+    terminal, theirs = pty.openpty()
+    os.write(terminal, answer.encode() + b"\n")
+    try:
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        code = subprocess.run([BIN / "cowfs", *words], cwd=box.root, timeout=60, **streams).returncode
+        return code, os.read(terminal, 1 << 16).decode()
+    finally:
+        os.close(terminal)
+        os.close(theirs)
+
+
+@pytest.mark.parametrize(
+    ("dirty", "work", "held"),
+    [
+        ("sed -i 's/line 2/parent/' a", "git stash -q", True),
+        ("sed -i 's/line 2/parent/' a", "git reset -q --hard; sed -i 's/line 8/child/' a", True),
+        ("rm a", "git reset -q --hard", True),
+        ("echo x > new; git add new", "git reset -q --hard", True),
+        ("echo x > new", "git stash -qu", True),
+        ("sed -i 's/line 2/parent/' a", "sed -i 's/line 8/child/' a", False),
+        ("sed -i 's/line 2/parent/' a", "sed -i s/parent/better/ a", False),
+        ("echo x > new", "rm new", False),
+        ("true", "echo x >> a; cowfs publish; git checkout -q a", False),
+    ],
+)
+def test_taking_back_the_parents_uncommitted_edits_is_held(box, dirty, work, held):
+    box.commit({"a": LINES})
+    box.sh(dirty)
+    mount = box.fork()
+    box.sh(work, mount)
+    before = files_of(box.root)
+    assert ("plan" in box.json("publish", "w", code=int(held))) == held
+    assert files_of(box.root) == (before if held else files_of(mount))
+
+
+def test_an_approval_is_for_one_plan_once(box):
+    box.write({".cowfs.toml": "protected = []"})
+    mount = box.fork()
+    box.write({"sub/.Claude/settings.json": "one"}, mount)
+    plan = box.json("publish", "w", code=1)["plan"]
+    assert "terminal" in box.refused("approve", plan, input="y\n")
+    code, screen = at_a_terminal(box, "y", "approve", plan)
+    assert code == 0 and "protected path sub/.Claude/settings.json" in screen
+
+    box.write({"sub/.Claude/settings.json": "two"}, mount)
+    assert box.json("publish", "w", code=1)["plan"] != plan
+    box.write({"sub/.Claude/settings.json": "one"}, mount)
+    box.cowfs("undo", box.json("publish", "w")["operation"])
+    assert box.json("publish", "w", code=1)["plan"] == plan
+
+
+def test_a_person_at_a_terminal_is_simply_asked(box):
+    box.write({".envrc": "x"}, box.fork())
+    assert at_a_terminal(box, "n", "publish", "w")[0] == 1 and files_of(box.root) == {}
+    assert at_a_terminal(box, "y", "publish", "w")[0] == 0 and list(files_of(box.root)) == [".envrc"]
+    kinds = [event["kind"] for event in box.json("log", "w")["events"]]
+    assert kinds[:3] == ["publish", "grant", "refusal"]
+    assert at_a_terminal(box, "", "undo")[0] == 0 and files_of(box.root) == {}
