@@ -27,10 +27,11 @@ def inherited_after_rebase(
     if child.inherited is None or parent is None:
         return None
     differ = ctx.merge_differ(child)
-    published = [change.path for change in differ.source_paths(child.inherited, child.base)]
+    base = child.unrestored or child.base
+    published = [change.path for change in differ.source_paths(child.inherited, base)]
     committed = parent.blobs(b"HEAD", published)
     edits: dict[bytes, Entry | None] = {}
-    plan = merge_trees(differ, base=child.base, ours=child.inherited, theirs=theirs, take_theirs=())
+    plan = merge_trees(differ, base=base, ours=child.inherited, theirs=theirs, take_theirs=())
     merged = plan.files
     for path in published:
         entry = ctx.trees.find(theirs, path)

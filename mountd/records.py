@@ -68,6 +68,8 @@ class Workspace(Struct, frozen=True):
     repositories: list[PrivateRepository] = []
     # The base as it would be had the workspace published nothing. None if that is the base.
     inherited: Entry | None = None
+    # The base as it would be had no restore put it back: what the parent really has from it.
+    unrestored: Entry | None = None
     # Its base is a git revision, not a state of the parent, so its files cannot be merged there.
     from_revision: bool = False
     # The commit that `publish --branch` last gave each branch.

@@ -46,7 +46,7 @@ async def reverse(
     if plan.conflicts and take_theirs is None:
         raise Conflicted(
             f"cannot undo {operation.id}: {reporting.describe(plan.conflicts)}",
-            "take the later edit out first; nothing was changed",
+            f"take the later edit out first, or see `cowfs log {child.name}` and `cowfs restore`",
             reporting.conflicts(plan.conflicts),
         )
     base = done.workspace.base
@@ -56,19 +56,26 @@ async def reverse(
     after = replace(child, base=base)
     moves: list[Move] = []
     if operation.kind == "rebase":
+        old = done.workspace
+        # What it has published since is still its own, not inherited.
+        inherited = old.inherited or (None if base == old.base else old.base)
+        after = replace(after, inherited=inherited, unrestored=old.unrestored)
         after, moves = await _before_the_rebase(operation.id, done, after)
     undoing = new_id()
     writes = [
         ctx.history.event(target, kind, ctx.history.generation(target, ours), undoing, f"of {operation.id}"),
         ctx.history.operation(child, replace(operation, undone=time.time())),
     ]
+    if target.id != child.id:
+        generation = ctx.history.generation(child, child.tree)
+        writes.append(ctx.history.event(child, kind, generation, undoing, f"of {operation.id}"))
     await apply(ctx, target, plan.steps, undoing, after, writes, moves)
     return undoing, plan
 
 
 async def _before_the_rebase(operation: str, done: Merged, child: Workspace) -> tuple[Workspace, list[Move]]:
     old = done.workspace
-    child = replace(child, rebasing=None, from_revision=old.from_revision, inherited=old.inherited)
+    child = replace(child, rebasing=None, from_revision=old.from_revision)
     # One that came back from the trash under a new id has repositories of its own.
     if old.id != child.id or not done.moves:
         return child, []

@@ -107,7 +107,9 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
         ]
         workspace = replace(workspace, from_revision=start.origin.from_revision)
         if start.origin.base == start.base:
-            workspace = replace(workspace, inherited=start.origin.inherited)
+            workspace = replace(
+                workspace, inherited=start.origin.inherited, unrestored=start.origin.unrestored
+            )
         if start.origin.rebasing and start.origin.base == start.base:
             workspace = replace(workspace, rebasing=start.origin.rebasing)
     if not (isinstance(start.origin, Workspace) and start.origin.id == workspace.parent):

@@ -118,7 +118,7 @@ def drop_kernel_caches(mount):
         # Remounting evicts the unused dentries and inodes of this one filesystem.
         subprocess.run(["mount", "-i", "-o", "remount,nosuid,nodev,noatime", mount], check=True)
         return
-    for directory, _, names in os.walk(mount):
+    for directory, _, names in os.walk(os.fsdecode(mount)):
         for path in (Path(directory, name) for name in names):
             if stat.S_ISREG(path.lstat().st_mode) and os.access(path, os.R_OK):
                 with open(path, "rb") as file:

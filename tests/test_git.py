@@ -178,6 +178,15 @@ def test_a_rebase_follows_submodules_that_move_come_and_go(with_submodule):
     assert box.changes() == {}
 
 
+def test_a_submodule_that_the_workspace_adds(with_submodule):
+    box = with_submodule
+    box.sh(f"git submodule add -q {box.path}/lib extra; git commit -qm extra", box.fork())
+    box.cowfs("publish", "w", "--branch", "b")
+    assert box.sh("git ls-tree b extra").startswith("160000")
+    assert "plain files" in box.json("publish", "w")["warnings"][0]
+    assert (box.root / "extra/code").read_text() == "1\n"
+
+
 def test_lfs(project):
     project.sh("git lfs install --skip-repo; git lfs track '*.bin'")
     project.commit({"model.bin": b"\0old"})

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -69,6 +70,7 @@ def test_restore_whole_and_in_part(box):
     box.write({"parents": "x"})
     box.cowfs("rebase", "w")
     edited = files_of(mount)
+    assert "nope" in box.refused("restore", "w", generation, "--", "nope")
     partial = box.json("restore", "w", generation, "--", "dir")["operation"]
     assert box.changes() == {"a": "modified"}
     whole = box.json("restore", "w", generation)["operation"]
@@ -76,6 +78,23 @@ def test_restore_whole_and_in_part(box):
     assert box.json("publish", "w")["changes"] == []
     box.sh(f"cowfs undo {whole}; cowfs undo {partial}")
     assert files_of(mount) == edited and "parents" not in box.changes()
+
+
+@pytest.mark.parametrize("back", ["undo {rebase}", "restore w {generation}"])
+def test_going_back_past_a_publish_leaves_its_commits_its_own(box, back):
+    box.commit({"a": LINES, "b": LINES})
+    mount = box.fork()
+    box.sh("sed -i 's/line 5/mine/' a; git commit -qam mine", mount)
+    box.commit({"b": "first"})
+    ids = {
+        "rebase": box.json("rebase", "w")["operation"],
+        "generation": box.json("capture", "w")["generation"],
+    }
+    box.sh(f"cowfs publish w; cowfs {back.format(**ids)}")
+    for later in ("true", "cowfs rebase w", "echo second > b; git commit -qm second b; cowfs rebase w"):
+        box.sh(later)
+        assert [each["subject"] for each in box.json("publish", "w", "--branch", "x")["commits"]] == ["mine"]
+    assert box.sh("git log -1 --format=%s; git status --short", mount) == "mine\n"
 
 
 def test_no_edit_is_lost_or_taken_back_in_a_tree_of_workspaces(box):

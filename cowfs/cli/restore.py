@@ -18,5 +18,6 @@ def run(arguments: Namespace, out: Output) -> None:
     with out.progress("restoring"):
         done = cowfs.open().workspace(arguments.name).restore(arguments.generation, arguments.rest)
     out.result(done, change_lines(done.changes))
+    out.warn(done.warnings)
     out.note(f"restored {count(len(done.changes), 'file')} in {done.name}")
     out.how_to_undo(done.operation)

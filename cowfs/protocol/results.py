@@ -114,6 +114,7 @@ class Restored(Struct, frozen=True):
     # None if there was nothing to do.
     operation: str | None
     changes: list[Change]
+    warnings: list[str] = []
 
 
 class Undone(Struct, frozen=True):

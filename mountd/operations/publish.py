@@ -8,7 +8,7 @@ from cowfs.errors import Conflicted, Refused
 from cowfs.git.objects import objects_of
 from cowfs.git.program import GitFailed
 from cowfs.merge.trees import merge_trees
-from cowfs.paths import show
+from cowfs.paths import show, within
 from cowfs.protocol.requests import Publish
 from cowfs.protocol.results import Commit, Published
 from mountd import reporting
@@ -47,13 +47,6 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
     parent, ours = await capture_place(ctx, child.parent, [*touched, *moved])
     await trio.to_thread.run_sync(check_parent, ctx, child)
     differ = ctx.merge_differ(child)
-    warnings = [
-        f"left {show(path)}, which the `exclude` setting covers" for path in filter(differ.excludes, touched)
-    ]
-    warnings += [
-        f"left the submodule {show(prefix)}, which only one side has checked out"
-        for prefix in ctx.git.unpopulated(child).submodules
-    ]
     # Finishing an interrupted publish may have moved its base.
     child = ctx.lineage.workspace(id)
     theirs = await as_seen_from(ctx, child.tree, child, parent)
@@ -73,6 +66,9 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
     )
     operation = new_id() if plan.steps and not request.dry_run else None
     before, after = None, replace(child, base=plan.base, inherited=child.inherited or child.base)
+    if child.unrestored:
+        sent = {change.path: change.new for change in differ.source_paths(child.base, plan.base)}
+        after = replace(after, unrestored=ctx.trees.edit(child.unrestored, sent))
     if operation:
         before = ctx.history.generation(
             parent, ours, await trio.to_thread.run_sync(heads_of, ctx, parent, ours)
@@ -87,8 +83,24 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
         await apply(ctx, parent, plan.steps, operation, after, events)
     elif plan.base != child.base and not request.dry_run:
         await ctx.lineage.save(after)
+    warnings = await trio.to_thread.run_sync(_warnings, ctx, child, touched)
     commits = await trio.to_thread.run_sync(_own_commits, ctx, child)
     return Published(child.name, operation, reporting.changes(plan.steps), left, before, commits, warnings)
+
+
+def _warnings(ctx: Context, child: Workspace, touched: list[bytes]) -> list[str]:
+    excluded = filter(ctx.merge_differ(child).excludes, touched)
+    one_sided = ctx.git.unpopulated(child).submodules
+    added = ctx.git.git_files(child.tree).keys() - {record.prefix for record in child.repositories}
+    return [
+        *(f"left {show(path)}, which the `exclude` setting covers" for path in excluded),
+        *(f"left the submodule {show(prefix)}, which only one side has checked out" for prefix in one_sided),
+        *(
+            f"the new submodule {show(prefix)} comes as plain files; --branch hands it over as a submodule"
+            for prefix in sorted(added)
+            if any(within(path, prefix) for path in touched)
+        ),
+    ]
 
 
 def _own_commits(ctx: Context, child: Workspace) -> list[Commit]:

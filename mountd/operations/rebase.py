@@ -55,7 +55,12 @@ async def _start(ctx: Context, id: str, parent: Place, theirs: Entry) -> Rebased
         lambda: inherited_after_rebase(ctx, child, theirs, parent_repository(ctx, child))
     )
     after = replace(
-        child, base=plan.base, repositories=git.repositories, from_revision=False, inherited=inherited
+        child,
+        base=plan.base,
+        repositories=git.repositories,
+        from_revision=False,
+        inherited=inherited,
+        unrestored=None,
     )
     generation = ctx.history.generation(child, child.tree)
     if not git.plan.steps and not git.moves and not plan.conflicts and after == child:

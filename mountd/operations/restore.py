@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from cowfs.errors import Refused
 from cowfs.merge.trees import merge_trees
-from cowfs.paths import quote, within
+from cowfs.paths import quote, show, within
 from cowfs.protocol.requests import Restore
 from cowfs.protocol.results import Restored
 from cowfs.tree.diff import Differ
@@ -37,6 +37,9 @@ async def restore(ctx: Context, request: Restore) -> Restored:
 
 async def _attempt(ctx: Context, id: str, generation: Generation, paths: list[bytes]) -> Restored:
     child = await capture_workspace(ctx, id)
+    for path in paths:
+        if not any(ctx.trees.find(tree, path) for tree in (child.tree, generation.tree)):
+            raise Refused(f"{show(path)} is neither in {child.name} nor in that generation", "check the path")
     algorithm = ctx.lineage.root_of(child).algorithm
     differ = Differ(
         ctx.trees, ctx.contents, algorithm, lambda change: not any(within(change.path, p) for p in paths)
@@ -59,8 +62,16 @@ async def _attempt(ctx: Context, id: str, generation: Generation, paths: list[by
         )
     if not plan.steps and plan.base == child.base:
         return Restored(child.name, None, [])
+    after, warnings = replace(child, base=plan.base), []
+    if plan.base.source_id != child.base.source_id:
+        after = replace(
+            after, inherited=child.inherited or child.base, unrestored=child.unrestored or child.base
+        )
+        warnings.append(
+            "this goes back past a publish or rebase; the parent keeps what it has, unless you undo"
+        )
     operation = Operation(new_id(), "restore", [child.id], await merged(ctx, child.tree, plan, child, []))
     event = ctx.history.event(child, "restore", ctx.history.generation(child, child.tree), operation.id)
     writes = [event, ctx.history.operation(child, operation)]
-    await apply(ctx, child, plan.steps, operation.id, replace(child, base=plan.base), writes)
-    return Restored(child.name, operation.id, reporting.changes(plan.steps))
+    await apply(ctx, child, plan.steps, operation.id, after, writes)
+    return Restored(child.name, operation.id, reporting.changes(plan.steps), warnings)
