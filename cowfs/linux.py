@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import re
+import signal
 import struct
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -47,6 +48,19 @@ def reflink(source: int, target: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def is_open_for_writing(directory: int, name: bytes) -> bool:
+    """The kernel refuses a read lease on such a file. False if this user may not ask."""
+    try:
+        with opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, directory) as fd:
+            # A writer that comes before we close would otherwise end us with SIGIO.
+            fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN
+    return False
 
 
 def write_all(fd: int, data: bytes, offset: int) -> None:

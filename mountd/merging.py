@@ -31,7 +31,7 @@ async def until_still(attempt: Callable[[list[bytes]], Awaitable[T]]) -> T:
         except Moved as error:
             moved = [*moved, *error.paths]
     raise Refused(
-        f"{show(moved[-1])} keeps changing",
+        f"{show(moved[-1])} keeps changing, or a process has it open for writing",
         "stop what is writing to it and try again; nothing was changed",
     )
 

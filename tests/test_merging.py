@@ -189,6 +189,20 @@ def test_a_path_excluded_after_the_fork_is_neither_deleted_nor_published(box):
     assert box.sh("cat data/* other") == "abother"
 
 
+@pytest.mark.parametrize("command", ["publish", "rebase"])
+def test_a_file_is_not_replaced_under_its_writer(box, command):
+    box.commit({"text": LINES})
+    mount = box.fork()
+    source, target = (mount, box.root) if command == "publish" else (box.root, mount)
+    box.sh("sed -i 's/line 2/merged/' text", source)
+    with open(target / "text", "a") as writer:
+        assert "open for writing" in box.refused(command, "w")
+        writer.write("written later\n")
+    with open(target / "text"):
+        box.cowfs(command, "w")
+    assert (target / "text").read_text() == LINES.replace("line 2", "merged") + "written later\n"
+
+
 def test_publishing_twice_does_not_take_back_the_parents_edits(box):
     box.commit({"text": LINES})
     mount = box.fork()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cowfs.apply.directory import OPEN_DIRECTORY, Directory
 from cowfs.errors import Refused
-from cowfs.linux import RENAME_EXCHANGE, RENAME_NOREPLACE, make_durable, opened, rename
+from cowfs.linux import RENAME_EXCHANGE, RENAME_NOREPLACE, is_open_for_writing, make_durable, opened, rename
 from cowfs.merge.plan import Step
 from cowfs.paths import ancestors, join, show, split
 from cowfs.tree.entry import Entry, InRoot
@@ -29,7 +29,7 @@ class Decision(Struct, array_like=True, frozen=True):
 
 
 class Moved(Exception):
-    """The target is no longer what the plan was made for."""
+    """The target is no longer what the plan was made for, or is being written."""
 
     def __init__(self, paths: list[bytes]) -> None:
         self.paths = paths
@@ -63,6 +63,9 @@ def verify(target: bytes, staging: bytes, steps: list[Step], operation: str) -> 
                 moved += [directory, *ancestors(directory)]
         if moved:
             raise Moved(moved)
+        # Its later writes would go to the displaced file, which is deleted.
+        if busy := [step.path for step in steps if _has_a_writer(top, step)]:
+            raise Moved(busy)
         inodes = [os.lstat(b"%d" % n, dir_fd=stage).st_ino if s.new else 0 for n, s in enumerate(steps)]
     make_durable(target, [staging])
     return Decision(operation, staging, steps, inodes)
@@ -78,6 +81,11 @@ def _as_planned(top: Directory, step: Step, vacated: set[bytes]) -> bool:
     if step.old.is_dir:
         return S_ISDIR(found.st_mode)
     return _unchanged(step.old, found) and found.st_ctime_ns == step.old.ctime
+
+
+def _has_a_writer(top: Directory, step: Step) -> bool:
+    directory, name = split(step.path)
+    return bool(step.old and step.old.is_file and is_open_for_writing(top.open(directory), name))
 
 
 def _unchanged(entry: Entry, found: os.stat_result) -> bool:
