@@ -33,7 +33,7 @@ tools: setup
 	touch $@
 
 test: .venv/test-inputs
-	"$(BIN)/pytest" -q $(ARGS)
+	"$(BIN)/pytest" -q -n auto --maxprocesses 4 $(ARGS)
 
 lint: setup
 	"$(BIN)/ruff" check .

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from shlex import join, quote
 
-from benchmarks import builds, inputs
+from benchmarks import builds, inputs, merging
 from benchmarks.inputs import sh
 from benchmarks.peers import Cowfs, FuseOverlay, Peer, Worktree
 from benchmarks.table import Table
@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--directory", type=Path, default=Path("/var/tmp/cowfs-bench"), help="for the inputs")
     parser.add_argument("--tree", type=Path, help="a git checkout to clone in place of the Linux source")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["peers", "scaling", "builds"])
+    parser.add_argument("--only", choices=["peers", "scaling", "builds", "merging"])
     options = parser.parse_args()
     if missing := [tool for tool in ("rg", "fuse-overlayfs") if not shutil.which(tool)]:
         sys.exit(f"{' and '.join(missing)} not found: run `make bench`, which installs them")
@@ -55,6 +55,9 @@ def main() -> None:
                 )
             if options.only in (None, "scaling"):
                 print("\n" + scaling(inputs.small(options.directory), tree, options.rounds * 5))
+            if options.only in (None, "merging"):
+                print("\n" + merging.many_agents(inputs.small(options.directory), options.rounds * 5))
+                print("\n" + merging.large_rebase(scratch, options.rounds))
         finally:
             sh("cowfs daemon stop", scratch)
 

@@ -40,7 +40,7 @@ class Table:
             for column in columns:
                 runs = cells.get(column)
                 text = f"{statistics.median(runs):.3f} ({min(runs):.3f}-{max(runs):.3f})" if runs else ""
-                if runs and column != columns[0]:
+                if runs and column != columns[0] and cells.get(columns[0]):
                     text += f" {statistics.median(runs) / statistics.median(cells[columns[0]]):.2f}x"
                 line.append(text)
             if counted:

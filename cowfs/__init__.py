@@ -1,9 +1,10 @@
 """Private mounts of a checkout, made in milliseconds and merged back afterwards."""
 
 from cowfs.api import Fork, Place, Workspace, daemon_status, open, start_daemon, stop_daemon
-from cowfs.errors import Conflicted, CowfsError, Fault, Held, Refused
+from cowfs.errors import CheckFailed, Conflicted, CowfsError, Fault, Held, Refused
 
 __all__ = [
+    "CheckFailed",
     "Conflicted",
     "CowfsError",
     "Fault",

@@ -1,17 +1,19 @@
 """The Python API. Handles hold no connection and no changing state, so threads can share them."""
 
+import builtins
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
 from msgspec.structs import replace
 
 from cowfs import client
-from cowfs.errors import Refused
-from cowfs.home import INSIDE_EXEC, Home
-from cowfs.paths import mentions, show
+from cowfs.errors import CheckFailed, Refused
+from cowfs.home import INSIDE_EXEC, OWN_LEASE, Home
+from cowfs.paths import mentions, quote, show
 from cowfs.protocol import requests, results
 from cowfs.protocol.requests import Address
 
@@ -20,11 +22,13 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
+_CHECKS = 3
 
-def open(path: PathLike = ".", *, root: bool = False, home: PathLike | None = None) -> "Place":
-    """The root or workspace that holds `path`. With `root`, `path` itself is the root."""
+
+def open(path: PathLike = ".", *more: PathLike, root: bool = False, home: PathLike | None = None) -> "Place":
+    """The root or workspace that holds `path`. With `root`, or `more` roots, `path` itself is the root."""
     try:
-        directory = _absolute(path)
+        directory, others = _absolute(path), tuple(map(_absolute, more))
     except FileNotFoundError:
         raise Refused("the current directory no longer exists", "`cd` to the project and try again") from None
     # It may be in a mount that has yet to come back.
@@ -33,13 +37,25 @@ def open(path: PathLike = ".", *, root: bool = False, home: PathLike | None = No
     if not os.path.lexists(directory):
         raise Refused(f"{show(directory)} does not exist", "name a directory of the project")
     device = directory.stat().st_dev if INSIDE_EXEC in os.environ else None
-    return Place(Home.find(home), Address(directory, is_root=root, device=device))
+    address = Address(directory, None, None, root or bool(more), device, others, os.environ.get(OWN_LEASE))
+    return Place(Home.find(home), address)
 
 
 def _absolute(path: PathLike) -> Path:
     if "\0" in os.fspath(path):
         raise Refused(f"{show(path)} is not a path", "take the NUL character out")
     return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _paths(paths: Sequence[PathLike]) -> list[Path]:
+    if isinstance(paths, str) or not all(map(os.fspath, paths)):
+        raise Refused("paths are a list, and none is empty", 'for everything, give "." or no path')
+    return [Path(path) for path in paths]
+
+
+def _check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not timeout > 0:
+        raise Refused(f"the timeout is {timeout}", "give a positive number of seconds, or None")
 
 
 class Place:
@@ -55,22 +71,23 @@ class Place:
         *,
         at: PathLike | None = None,
         source: str | None = None,
+        follow: bool = False,
         lazy: bool = False,
         keep_all: bool = False,
         allow_other: bool = False,
     ) -> "Fork":
         """Make a workspace from this place as it is now, or from `source`: a generation or a git revision."""
         mount = None if at is None else _absolute(at)
-        request = requests.Fork(self._address, name, mount, source, lazy, keep_all, allow_other)
+        request = requests.Fork(self._address, name, mount, source, lazy, keep_all, allow_other, follow)
         forked = client.call(self._home, request, results.Forked)
-        names_root = mentions(os.fsencode(forked.root)).search
+        names_root = mentions(*map(os.fsencode, forked.roots)).search
         for variable in (b"PATH", b"VIRTUAL_ENV"):
             if names_root(os.environb.get(variable, b"")):
                 forked.warnings.append(
                     f"{variable.decode()} names the root, so tools may run its code; "
                     f"use `cowfs exec {forked.name}`"
                 )
-        return Fork(self._home, Address(self._address.directory, id=forked.id), forked)
+        return Fork(self._home, replace(self._address, name=None, id=forked.id), forked)
 
     def workspace(self, name: str | None = None) -> "Workspace":
         """The workspace of that name under the same root. Without a name, this place, if it is one."""
@@ -93,6 +110,37 @@ class Place:
     def undo(self, operation: str | None = None) -> results.Undone:
         """Take back that publish, rebase, restore or discard; by default the root's last one."""
         return client.call(self._home, requests.Undo(self._address, operation), results.Undone)
+
+    def merging(self) -> results.Merging:
+        """Whether a workspace's `merge` left conflicts here, and which are not yet marked as resolved."""
+        return client.call(self._home, requests.GetMerging(self._address), results.Merging)
+
+    def mark_resolved(self, paths: Sequence[PathLike] = ()) -> results.Resolved:
+        return self._resolve("merge", "add", paths)
+
+    def continue_merge(self) -> results.Resolved:
+        return self._resolve("merge", "continue")
+
+    def abort_merge(self) -> results.Resolved:
+        return self._resolve("merge", "abort")
+
+    def git(
+        self, words: Sequence[str], *, stdout: IO[Any] | None = None, stderr: IO[Any] | None = None
+    ) -> results.GitRan:
+        """Run the real git here on private history, which in a root is not the user's .git."""
+        from cowfs.execution.git import run_git
+
+        return run_git(self._home, self._address, list(words), stdout, stderr)
+
+    def _resolve(
+        self,
+        verb: Literal["rebase", "merge"],
+        step: Literal["add", "continue", "abort"],
+        paths: Sequence[PathLike] = (),
+    ) -> results.Resolved:
+        return client.call(
+            self._home, requests.Resolve(self._address, verb, step, _paths(paths)), results.Resolved
+        )
 
 
 class Workspace(Place):
@@ -118,31 +166,65 @@ class Workspace(Place):
         format: Literal["patch", "stat", "none"] = "patch",
     ) -> results.Diff:
         """Its own changes since its base, or since the workspace or generation `against`."""
-        request = requests.GetDiff(self._address, format, against, [Path(path) for path in paths])
+        request = requests.GetDiff(self._address, format, against, _paths(paths))
         return client.call(self._home, request, results.Diff)
 
-    def rebase(self) -> results.Rebased:
+    def rebase(self, *, ignored: bool = False) -> results.Rebased:
         """Merge the parent's changes in. Raises Conflicted after leaving markers in the files."""
-        return client.call(self._home, requests.Rebase(self._address, "start"), results.Rebased)
+        return client.call(self._home, requests.Rebase(self._address, ignored), results.Rebased)
 
-    def continue_rebase(self) -> results.Rebased:
-        return client.call(self._home, requests.Rebase(self._address, "continue"), results.Rebased)
+    def continue_rebase(self) -> results.Resolved:
+        return self._resolve("rebase", "continue")
 
-    def abort_rebase(self) -> results.Rebased:
-        return client.call(self._home, requests.Rebase(self._address, "abort"), results.Rebased)
+    def abort_rebase(self) -> results.Resolved:
+        return self._resolve("rebase", "abort")
 
     def restore(self, generation: str, paths: Sequence[PathLike] = ()) -> results.Restored:
         """Put its source files, or only `paths`, back to a generation."""
-        request = requests.Restore(self._address, generation, [Path(path) for path in paths])
+        request = requests.Restore(self._address, generation, _paths(paths))
         return client.call(self._home, request, results.Restored)
 
-    def publish(self, *, dry_run: bool = False) -> results.Published:
-        """Merge its changes into the parent. Conflicted and Held mean that nothing changed."""
-        return client.call(self._home, requests.Publish(self._address, dry_run), results.Published)
+    def publish(
+        self,
+        paths: Sequence[PathLike] = (),
+        *,
+        dry_run: bool = False,
+        check: str | None = None,
+        include_ignored: bool = False,
+        discard: bool = False,
+        on_check: Callable[[str], None] = lambda command: None,
+    ) -> results.Published:
+        """Merge its changes into the parent. Conflicted, Held and CheckFailed mean that nothing changed."""
+        request = requests.Publish(self._address, dry_run, _paths(paths), include_ignored, discard, check)
+        return self._publish(request, on_check)
 
-    def publish_branch(self, branch: str, *, dry_run: bool = False) -> results.PublishedBranch:
+    def merge(self) -> results.Published:
+        """As `publish`, but it raises Conflicted after leaving markers in the parent."""
+        return self._publish(requests.Publish(self._address, markers=True), lambda command: None)
+
+    def _publish(self, request: requests.Publish, on_check: Callable[[str], None]) -> results.Published:
+        for _ in range(_CHECKS):
+            step = client.call(self._home, request, results.Publishing)
+            if step.trial:
+                trial = Workspace(self._home, replace(self._address, name=None, id=step.trial))
+                try:
+                    on_check(step.command)
+                    _run_check(trial, step.command)
+                    step = client.call(self._home, replace(request, trial=step.trial), results.Publishing)
+                finally:
+                    with suppress(Refused):
+                        trial.discard(force=True)
+            if step.published:
+                return step.published
+        raise CheckFailed(
+            f"the parent changed during each of {_CHECKS} checks", "let it rest, and publish again", 0
+        )
+
+    def publish_branch(
+        self, branch: str, *, dry_run: bool = False, discard: bool = False
+    ) -> results.PublishedBranch:
         """Hand its own commits and uncommitted work to the parent's repository as `branch`."""
-        request = requests.PublishBranch(self._address, branch, dry_run)
+        request = requests.PublishBranch(self._address, branch, dry_run, discard)
         return client.call(self._home, request, results.PublishedBranch)
 
     def run(
@@ -158,8 +240,7 @@ class Workspace(Place):
         stderr: IO[Any] | None = None,
     ) -> results.Ran:
         """Run `command` in the workspace, which also covers the paths of the root and its other ancestors."""
-        if timeout is not None and not timeout > 0:
-            raise Refused(f"the timeout is {timeout}", "give a positive number of seconds, or None")
+        _check_timeout(timeout)
         with self.start(
             command, same_path=same_path, confine=confine, env=env, stdio=(stdin, stdout, stderr)
         ) as execution:
@@ -176,11 +257,34 @@ class Workspace(Place):
     ) -> "Execution":
         """As `run`, without waiting. Leaving the result as a context manager ends the command."""
         from cowfs.execution.enclosure import Options
-        from cowfs.execution.process import Execution
+        from cowfs.execution.process import Execution, check_command
 
-        enclosure = client.call(self._home, requests.Enclose(self._address), results.Enclosure)
+        check_command(command)
+        request = requests.Enclose(self._address, f"`{show(command[0])}`", confine)
+        enclosure = client.call(self._home, request, results.Enclosure)
+        release = partial(self._release, enclosure.id, enclosure.lease)
         options = Options(self._home, same_path, confine, os.environ if env is None else env)
-        return Execution(enclosure, options, command, stdio)
+        try:
+            return Execution(enclosure, options, command, stdio, release)
+        except BaseException:
+            release()
+            raise
+
+    @contextmanager
+    def lease(self, purpose: str = "a program", *, timeout: float | None = None) -> Iterator[None]:
+        """Meanwhile it does not follow its parent, and is neither discarded nor published whole."""
+        _check_timeout(timeout)
+        id = self.locate().id
+        lease = client.call(self._home, requests.TakeLease(self._address, purpose, timeout), str)
+        try:
+            yield
+        finally:
+            self._release(id, lease)
+
+    def _release(self, workspace: str, lease: str) -> None:
+        # After `daemon stop` it ends with this process.
+        with suppress(client.NotRunning):
+            client.call(self._home, requests.ReleaseLease(workspace, lease), type(None), start=False)
 
     def unmount(self, *, force: bool = False) -> results.Located:
         return client.call(self._home, requests.Unmount(self._address, force), results.Located)
@@ -194,14 +298,26 @@ class Workspace(Place):
         return client.call(self._home, requests.Discard(self._address, force), results.Discarded)
 
 
+def _run_check(trial: Workspace, command: str) -> None:
+    with builtins.open(os.devnull, "rb") as nothing, builtins.open(2, "wb", closefd=False) as stderr:
+        ran = trial.run(["sh", "-c", command], stdin=nothing, stdout=stderr)
+    if not ran.ok:
+        raise CheckFailed(
+            f"the check {quote(command)} failed on the merged result, with exit code {ran.code}",
+            "nothing was published; rebase the workspace, mend it there, and publish again",
+            ran.code,
+        )
+
+
 class Fork(Workspace):
-    """A workspace just made. As a context manager it is discarded on leaving."""
+    """A workspace just made. As a context manager it is discarded on leaving, or if the process dies."""
 
     def __init__(self, home: Home, address: Address, forked: results.Forked) -> None:
         super().__init__(home, address)
         self.forked = forked
 
     def __enter__(self) -> Self:
+        client.call(self._home, requests.Own(self._address), type(None))
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -36,6 +36,14 @@ class Conflicted(CowfsError):
         self.operation = operation
 
 
+class CheckFailed(CowfsError):
+    """The check of a publish ended with `code`, or 0 if the parent kept moving under it. Nothing changed."""
+
+    def __init__(self, cause: str, hint: str, code: int) -> None:
+        super().__init__(cause, hint)
+        self.code = code
+
+
 class Held(CowfsError):
     """A publish needs a person's approval of `plan`. Nothing changed."""
 

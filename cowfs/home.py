@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 # Set for commands under `exec`, to the state directory of their workspace.
 INSIDE_EXEC = "COWFS_EXEC"
+# And this to the lease that they run under, which does not stand in their own way.
+OWN_LEASE = "COWFS_LEASE"
 
 
 class Home:
@@ -15,6 +17,7 @@ class Home:
         self.socket = f"{path}/mountd.sock"
         self.log = f"{path}/mountd.log"
         self.receipt = f"{path}/receipt.json"
+        self.leases = f"{path}/leases"
         self.mounts = f"{path}/mounts"
         self.workspaces = f"{path}/workspaces"
         self.temporary = f"{path}/tmp"
@@ -39,6 +42,9 @@ class Home:
 
     def workspace(self, workspace: str) -> str:
         return f"{self.workspaces}/{workspace}"
+
+    def door(self, workspace: str) -> str:
+        return f"{self.workspace(workspace)}/door"
 
     def provider_socket(self, workspace: str) -> str:
         return f"{self.workspace(workspace)}/provider.sock"

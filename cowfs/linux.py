@@ -124,25 +124,3 @@ def mounts() -> list[Mount]:
             device = os.makedev(*map(int, fields[2].split(b":")))
             found.append(Mount(_unescape(fields[4]), device, fields[fields.index(b"-") + 1]))
     return found
-
-
-class Mapping(NamedTuple):
-    pid: str
-    device: int
-    path: bytes
-
-
-_SHARED = re.compile(rb" rw.s \w+ (\w+):(\w+) \d+ +(/.*)")
-
-
-def shared_mappings() -> Iterator[Mapping]:
-    """Files mapped shared and writable: they change with no system call, event or new mtime."""
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        # psutil reads smaps, which makes the kernel walk every page table.
-        try:
-            with open(f"/proc/{pid}/maps", "rb", buffering=0) as file:
-                maps = file.read()
-        except OSError:
-            continue
-        for major, minor, path in set(_SHARED.findall(maps)):
-            yield Mapping(pid, os.makedev(int(major, 16), int(minor, 16)), path.replace(b"\\012", b"\n"))

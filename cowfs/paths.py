@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 
 # The applier's directory. Scans skip it and listings hide it.
 STAGING = b".cowfs-staging-"
+# Where each root's directory of a tree is on the machine. A single root is the top, b"".
+Layout = dict[bytes, bytes]
 
 
 def join(directory: bytes, name: bytes) -> bytes:
@@ -25,6 +27,18 @@ def ancestors(path: bytes) -> Iterator[bytes]:
 
 def within(path: bytes, directory: bytes) -> bool:
     return not directory or path == directory or path.startswith(directory.rstrip(b"/") + b"/")
+
+
+def chosen_by(paths: Collection[bytes]) -> Callable[[bytes], bool]:
+    """Tells whether a path in a tree is one of `paths`, or below one."""
+    tops = paths if isinstance(paths, set) else set(paths)
+    return lambda path: path in tops or b"" in tops or not tops.isdisjoint(ancestors(path))
+
+
+def located(layout: Layout, path: bytes) -> bytes | None:
+    """Where a path of the tree is on the machine."""
+    prefix, _, rest = (b"", b"", path) if b"" in layout else path.partition(b"/")
+    return join(layout[prefix], rest).rstrip(b"/") or b"/" if prefix in layout else None
 
 
 def mentions(*directories: bytes) -> re.Pattern[bytes]:

@@ -12,13 +12,15 @@ from cowfs.paths import show
 
 _MAX_BYTES = 1 << 20
 # A cloned repository can ship a .cowfs.toml, so it may not loosen anything.
-_USER_ONLY = ("allow_other", "caches", "protected")
+_USER_ONLY = ("allow_other", "caches", "check", "protected")
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     exclude: tuple[str, ...] = ()
     keep_budget_mb: Annotated[int, msgspec.Meta(ge=0)] | None = None
     allow_other: bool = False
+    # The shell command that a publish runs unless it is given another.
+    check: str = ""
     # Files that make an agent host, editor or shell run commands. A publish that changes one is held.
     protected: tuple[str, ...] = (
         ".claude",
@@ -40,9 +42,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     )
 
 
-def load_settings(root: bytes) -> Settings:
+def load_settings(root: bytes | None = None) -> Settings:
+    """Without a root, the user's own."""
     user = _read(os.path.join(platformdirs.user_config_dir("cowfs"), "config.toml"))
-    project = _read(os.path.join(os.fsdecode(root), ".cowfs.toml"), shipped=True)
+    project = _read(os.path.join(os.fsdecode(root), ".cowfs.toml"), shipped=True) if root else {}
     return msgspec.convert(user | {k: v for k, v in project.items() if k not in _USER_ONLY}, Settings)
 
 

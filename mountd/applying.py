@@ -1,7 +1,8 @@
-"""Carrying a plan out on a root or a mount, and finishing one that was interrupted."""
+"""Carrying a plan out on roots or a mount, and finishing one that was interrupted."""
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 import trio
@@ -12,10 +13,12 @@ from cowfs.apply.staging import create_staging, remove_staging, stage_copies, st
 from cowfs.commits.move import Move
 from cowfs.errors import Conflicted, Fault, Refused
 from cowfs.merge.plan import Step
-from cowfs.paths import show
+from cowfs.paths import join, show
 from cowfs.protocol import provider as calls
 from cowfs.protocol.results import Conflict
 from cowfs.store.store import Table, Write
+from cowfs.tree.contents import Lost
+from cowfs.tree.entry import InRoot
 from mountd.context import Context
 from mountd.records import Pending, Place, Root, Workspace, as_path
 
@@ -25,32 +28,38 @@ async def apply(
     target: Place,
     steps: list[Step],
     operation: str,
-    workspace: Workspace,
+    workspace: Workspace | None,
     writes: Sequence[Write],
     moves: Sequence[Move] = (),
 ) -> None:
-    """Run `steps` on `target`, and save `workspace` and `writes`: all of it or none.
+    """Run `steps` on `target`, and save it, `workspace` and `writes`: all of it or none.
 
     Raises applier.Moved, with nothing changed, if the target is not what the steps expect.
     """
-    places = [target, workspace] if isinstance(target, Root) else [workspace]
-    if not steps and not moves:
-        await ctx.lineage.save(*places, writes=writes)
-        return
-    name, before = staging_name(target.id), ctx.lineage.even_if_trashed(workspace.id)
-    assert isinstance(before, Workspace)
-    staging = target.path + b"/" + name
+    before = workspace and ctx.lineage.workspace_even_if_trashed(workspace.id)
+    assert target.tree
+    generation = ctx.history.generation(target, target.tree)
+    shares = [share for share in _shares(ctx, target, steps) if share[2] or moves]
+    decided: list[tuple[bytes, Place, Pending]] = []
     try:
-        await _stage(ctx, target, name, steps)
-        decision = await trio.to_thread.run_sync(applier.verify, target.path, name, steps, operation)
-        pending = Pending(decision, before, list(moves))
-        decided = (Table.PLANS, target.id.encode(), msgspec.msgpack.encode(pending))
-        await ctx.lineage.save(*places, writes=[*writes, decided])
+        for _, place, own in shares:
+            await _stage(ctx, place, own)
+        if isinstance(target, Root):
+            writes = [*writes, *await trio.to_thread.run_sync(_keep_displaced, ctx, steps)]
+        for prefix, place, own in shares:
+            decision = await _verify(prefix, place, own, operation)
+            decided.append((prefix, place, Pending(decision, generation, before, list(moves))))
+        plans = [(Table.PLANS, p.id.encode(), msgspec.msgpack.encode(pending)) for _, p, pending in decided]
+        await ctx.lineage.save(target, *filter(None, [workspace]), writes=[*writes, *plans])
     except BaseException:
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(remove_staging, staging)
+            for _, place, _ in shares:
+                await trio.to_thread.run_sync(remove_staging, _staging(place))
         raise
-    if set_aside := await _finish(ctx, target, pending):
+    set_aside = [
+        join(prefix, path) for prefix, place, each in decided for path in await _finish(ctx, place, each)
+    ]
+    if set_aside:
         raise Conflicted(
             f"the changes are in, but someone wrote to the same files just then: see {show(set_aside[0])}",
             "merge each file that was set aside into the one of the same name, then delete it",
@@ -59,23 +68,59 @@ async def apply(
         )
 
 
-async def _stage(ctx: Context, target: Place, name: bytes, steps: list[Step]) -> None:
-    staging = target.path + b"/" + name
-    entries = applier.entries_to_stage(steps)
+def _shares(ctx: Context, target: Place, steps: list[Step]) -> list[tuple[bytes, Place, list[Step]]]:
+    """Each directory to be written: where it is in the tree, and the steps as seen from its own top."""
+    if isinstance(target, Workspace) or not target.several:
+        return [(b"", target, steps)]
+    by_prefix: dict[bytes, list[Step]] = {}
+    for step in steps:
+        prefix, _, path = step.path.partition(b"/")
+        if path:
+            by_prefix.setdefault(prefix, []).append(replace(step, path=path))
+    parts = ctx.lineage.parts_of(target)
+    return [(prefix, parts[prefix], own) for prefix, own in by_prefix.items()]
+
+
+def _staging(place: Place) -> bytes:
+    return place.path + b"/" + staging_name(place.id)
+
+
+async def _stage(ctx: Context, target: Place, steps: list[Step]) -> None:
+    entries = await trio.to_thread.run_sync(applier.entries_to_stage, steps)
     provider = ctx.supervisor.running(target) if isinstance(target, Workspace) else None
     if isinstance(target, Workspace) and provider is None:
         raise Refused(f"{target.name} is not mounted", f"run `cowfs mount {target.name}` first")
     try:
-        await trio.to_thread.run_sync(create_staging, staging)
+        await trio.to_thread.run_sync(create_staging, _staging(target))
         if provider:
-            await provider.call(calls.Stage(name, entries), type(None))
+            await provider.call(calls.Stage(staging_name(target.id), entries), type(None))
         else:
-            await trio.to_thread.run_sync(stage_copies, ctx.contents, staging, entries)
+            await trio.to_thread.run_sync(stage_copies, ctx.contents, _staging(target), entries)
     except OSError as error:
         raise Refused(
             f"cannot write to {show(target.path)}: {error.strerror}",
             "nothing was changed; mend that and try again",
         ) from error
+
+
+def _keep_displaced(ctx: Context, steps: list[Step]) -> list[Write]:
+    """An ignored file has no other copy for `undo` or for the workspaces that still show it."""
+    writes: list[Write] = []
+    for content in (step.old.content for step in steps if step.old):
+        if isinstance(content, InRoot) and ctx.contents.at_risk(content):
+            # Then it has changed, which the applier will find.
+            with suppress(Lost):
+                writes.append((Table.KEPT, content.kept_key, ctx.contents.keep(content)))
+    return writes
+
+
+async def _verify(prefix: bytes, place: Place, steps: list[Step], operation: str) -> applier.Decision:
+    try:
+        return await trio.to_thread.run_sync(
+            applier.verify, place.path, staging_name(place.id), steps, operation
+        )
+    except applier.Moved as moved:
+        raise applier.Moved([join(prefix, path) for path in moved.paths]) from None
 
 
 async def _finish(ctx: Context, target: Place, pending: Pending) -> list[bytes]:
@@ -94,34 +139,33 @@ async def _finish(ctx: Context, target: Place, pending: Pending) -> list[bytes]:
         else:
             notes.append(_note(ctx, target, pending, "HEAD stayed where it was: a commit was made meanwhile"))
     await ctx.lineage.save(writes=[(Table.PLANS, target.id.encode(), None), *notes])
-    await trio.to_thread.run_sync(remove_staging, target.path + b"/" + decision.staging)
+    await trio.to_thread.run_sync(remove_staging, _staging(target))
     return set_aside
 
 
 async def recover(ctx: Context, target: Place, *, tidy: bool = False) -> None:
     """Finish a plan that was decided. With `tidy`, also remove what an undecided one left."""
-    data = ctx.store.record(Table.PLANS, target.id.encode())
-    staging = target.path + b"/" + staging_name(target.id)
-    if data is None:
-        if tidy:
-            await trio.to_thread.run_sync(remove_staging, staging)
-        return
-    pending = msgspec.msgpack.decode(data, type=Pending)
-    if await trio.to_thread.run_sync(os.path.isdir, staging):
+    for place in ctx.lineage.parts_of(target).values() if isinstance(target, Root) else [target]:
+        if data := ctx.store.record(Table.PLANS, place.id.encode()):
+            await _recover(ctx, place, msgspec.msgpack.decode(data, type=Pending))
+        elif tidy:
+            await trio.to_thread.run_sync(remove_staging, _staging(place))
+
+
+async def _recover(ctx: Context, target: Place, pending: Pending) -> None:
+    if await trio.to_thread.run_sync(os.path.isdir, _staging(target)):
         await _finish(ctx, target, pending)
     elif await trio.to_thread.run_sync(os.path.isdir, target.path):
         # Someone removed the staged files. With the old base, doing it again merges what is missing.
         before = pending.workspace
         note = _note(ctx, target, pending, "its staged files were removed before it finished; run it again")
-        async with ctx.locks.hold(before.id):
-            live = [ctx.lineage.workspace(before.id)] if ctx.lineage.is_live(before.id) else []
-            reverted = [
-                replace(each, base=before.base, rebasing=before.rebasing, repositories=before.repositories)
-                for each in live
-            ]
+        async with ctx.locks.hold(before.id if before else target.id):
+            reverted = []
+            if before and ctx.lineage.is_live(before.id):
+                now = replace(ctx.lineage.workspace(before.id), unresolved=before.unresolved)
+                reverted.append(replace(now, base=before.base, repositories=before.repositories))
             await ctx.lineage.save(*reverted, writes=[(Table.PLANS, target.id.encode(), None), note])
 
 
 def _note(ctx: Context, target: Place, pending: Pending, message: str) -> Write:
-    generation = ctx.history.generation(pending.workspace, pending.workspace.tree)
-    return ctx.history.event(target, "recovery", generation, pending.decision.operation, message)
+    return ctx.history.event(target, "recovery", pending.generation, pending.decision.operation, message)

@@ -24,6 +24,8 @@ class Approvals:
         if granted:
             self._granted[plan.id] = monotonic() + _VALID_SECONDS
 
-    def take(self, id: str, *, keep: bool) -> bool:
-        expiry = self._granted.get(id, 0.0) if keep else self._granted.pop(id, 0.0)
-        return monotonic() < expiry
+    def allows(self, id: str) -> bool:
+        return monotonic() < self._granted.get(id, 0.0)
+
+    def use(self, id: str | None) -> None:
+        self._granted.pop(id or "", None)

@@ -8,12 +8,14 @@ import trio
 from msgspec.structs import replace
 
 from cowfs.errors import Refused
-from cowfs.fuse import mounting
-from cowfs.linux import opened, shared_mappings
+from cowfs.linux import mounts, opened
+from cowfs.mappings import shared_mappings
 from cowfs.overlay.classify import Classified, classify
 from cowfs.overlay.freeze import Freezer, Frozen
+from cowfs.overlay.journal import segment_file
 from cowfs.overlay.overlay import Overlay
 from cowfs.protocol import provider as calls
+from cowfs.store.store import Write
 from cowfs.tree.contents import OPEN_IN_ROOT
 from cowfs.tree.entry import Entry
 from mountd.applying import recover
@@ -41,6 +43,54 @@ async def tree_if_readable(ctx: Context, id: str) -> Entry | None:
     return None
 
 
+async def present_trees(ctx: Context, ids: Iterable[str]) -> dict[str, Entry | None]:
+    """Of many places at once. A workspace that has not been written costs a few calls of `stat`."""
+    places = dict.fromkeys(ids)
+    workspaces = list(filter(None, map(ctx.lineage.if_live, places)))
+
+    def unchanged() -> dict[str, Entry | None]:
+        _flush_mappings({each.path for each in workspaces})
+        return {
+            each.id: each.tree
+            for each in workspaces
+            if not os.path.exists(f"{ctx.home.workspace(each.id)}/{segment_file(each.segment)}")
+            and ctx.git.is_as_captured(each)
+        }
+
+    trees = await trio.to_thread.run_sync(unchanged) if workspaces else {}
+    return trees | {id: await tree_if_readable(ctx, id) for id in places if id not in trees}
+
+
+async def record_generation(ctx: Context, id: str, message: str) -> str:
+    """A state that others can be forked from, with its line in the log."""
+    place = ctx.lineage.place(id)
+    writes: list[Write] = []
+    if isinstance(place, Root):
+        await recover(ctx, place)
+        place, writes = await ctx.roots.snapshot(place)
+    else:
+        place = await capture_workspace(ctx, id, logged=False)
+    assert place.tree
+    generation = ctx.history.generation(
+        place, place.tree, await heads_of(ctx, place) if isinstance(place, Root) else None
+    )
+    await ctx.lineage.save(
+        place, writes=[*writes, ctx.history.event(place, "capture", generation, None, message)]
+    )
+    if isinstance(place, Root):
+        ctx.roots.keep_in_background(place)
+    return generation
+
+
+async def heads_of(ctx: Context, place: Place) -> dict[bytes, bytes | None]:
+    """The commit that each of its repositories is at."""
+    if isinstance(place, Root):
+        repositories = ctx.roots.repositories(place)
+    else:
+        repositories = {record.prefix: ctx.git.repository(place, record) for record in place.repositories}
+    return await trio.to_thread.run_sync(lambda: {p: each.commit("HEAD") for p, each in repositories.items()})
+
+
 async def capture_workspace(ctx: Context, id: str, *, logged: bool = True) -> Workspace:
     workspace = await ctx.supervisor.revive(id)
     provider = ctx.supervisor.running(workspace)
@@ -48,7 +98,7 @@ async def capture_workspace(ctx: Context, id: str, *, logged: bool = True) -> Wo
         return await _capture_journal(ctx, workspace, logged)
     await recover(ctx, workspace)
     workspace = ctx.lineage.workspace(id)
-    await trio.to_thread.run_sync(_flush_mappings, workspace.path)
+    await trio.to_thread.run_sync(_flush_mappings, {workspace.path})
     if classified := await _store(ctx, workspace, await provider.call(calls.Freeze(), Frozen), logged):
         await provider.call(calls.Adopt(*classified), type(None))
     return ctx.lineage.workspace(id)
@@ -72,7 +122,7 @@ async def _capture_journal(ctx: Context, workspace: Workspace, logged: bool) -> 
 async def _store(ctx: Context, workspace: Workspace, frozen: Frozen, logged: bool) -> Classified | None:
     differ = ctx.differ(workspace)
 
-    def sort_out() -> tuple[Classified, bytes]:
+    def sort_out() -> tuple[Classified, dict[bytes, bytes]]:
         excludes = ctx.git.excludes(workspace)
         new_rules = excludes != workspace.excludes
         result = Classified(workspace.tree, set())
@@ -101,11 +151,11 @@ async def _store(ctx: Context, workspace: Workspace, frozen: Frozen, logged: boo
     return classified
 
 
-def _flush_mappings(mount: bytes) -> None:
+def _flush_mappings(paths: set[bytes]) -> None:
     """Pages written through a shared mapping reach the provider when the file is closed, by anyone."""
-    device = mounting.device_of(mount)
+    devices = {mount.device for mount in mounts() if mount.path in paths}
     for mapping in shared_mappings():
-        if mapping.device == device:
+        if mapping.device in devices:
             # As that process sees it, since it may be in another mount namespace.
             with (
                 suppress(OSError),

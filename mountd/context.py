@@ -1,5 +1,7 @@
 """What every operation works with."""
 
+from collections.abc import Callable
+
 import trio
 
 from cowfs.home import Home
@@ -9,8 +11,11 @@ from cowfs.store.store import Store
 from cowfs.tree.contents import Contents
 from cowfs.tree.diff import Differ
 from cowfs.tree.trees import Trees
+from mountd.addresses import Addresses
 from mountd.approvals import Approvals
+from mountd.doors import Doors
 from mountd.history import History
+from mountd.leases import Leases
 from mountd.lineage import Lineage
 from mountd.locks import Locks
 from mountd.private_git import PrivateGit
@@ -28,28 +33,38 @@ class Context:
         self.trees = Trees(store)
         self.contents = Contents(home, store)
         self.nursery = nursery
+        self.stopping = False
         self.git = PrivateGit(home, self.trees, self.contents)
         self.history = History(store)
         self.approvals = Approvals()
-        self.locks = Locks()
-        self.lineage = Lineage(home, store)
+        self.leases = Leases(home)
+        self.doors = Doors(home, nursery)
+        self.lineage = Lineage(store)
+        self.addresses = Addresses(home, self.lineage)
+        self.locks = Locks(self.lineage.part_ids)
         self.roots = Roots(home, self.trees, self.contents, self.lineage, self.locks, nursery)
         self.supervisor = Supervisor(home, spare, self.lineage, self.locks, nursery)
+        # For each follower that has a task: why it stays behind, if it does.
+        self.followers: dict[str, str | None] = {}
+        # What `agents` last worked out, by the trees that it came from.
+        self.forecasts: dict[object, object] = {}
 
-    def differ(self, place: Place) -> Differ:
+    def differ(self, place: Place, blind: Callable[[bytes], bool] | None = None) -> Differ:
         algorithm = self.lineage.root_of(place).algorithm
-        if isinstance(place, Workspace):
-            return Differ(self.trees, self.contents, algorithm, hides=self.git.unpopulated(place).hides)
-        return Differ(self.trees, self.contents, algorithm)
+        unpopulated = self.git.unpopulated(place) if isinstance(place, Workspace) else None
+        tests = [*([unpopulated.hides] if unpopulated and any(unpopulated) else [])]
+        tests += [lambda change: blind(change.path)] if blind else []
+        return Differ(self.trees, self.contents, algorithm, tests)
+
+    def left_out(self, workspace: Workspace) -> Callable[[bytes], bool] | None:
+        """What the last scan left out of the parent, which is neither deleted nor free to write."""
+        root = self.lineage.root_of(workspace)
+        return self.roots.left_out(root) if workspace.parent == root.id else None
 
     def merge_differ(self, workspace: Workspace) -> Differ:
-        """Blind to what the last scan left out of the parent, which is neither deleted nor free to write."""
-        root = self.lineage.root_of(workspace)
-        differ = self.differ(workspace)
-        differ.exclude = self.roots.reader(root).exclude if workspace.parent == root.id else None
-        return differ
+        return self.differ(workspace, self.left_out(workspace))
 
     def state(self, workspace: Workspace) -> results.State:
         if not self.supervisor.running(workspace):
             return "unmounted"
-        return "conflicted" if workspace.rebasing else "mounted"
+        return "conflicted" if workspace.unresolved else "mounted"

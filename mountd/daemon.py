@@ -14,6 +14,8 @@ from cowfs.protocol import streams, wire
 from cowfs.store.store import Store
 from mountd.applying import recover
 from mountd.context import Context
+from mountd.discarding import discard_with_its_owner
+from mountd.following import start_following
 from mountd.records import Root, Workspace
 from mountd.server import Server
 from mountd.spare import Spare
@@ -47,9 +49,14 @@ async def _serve(home: Home, store: Store, spare: Spare, report: int) -> None:
         listener = streams.listen(home.socket)
         os.write(report, wire.frame_result(os.getpid()))
         os.close(report)
+        server = Server(ctx)
         with trio.move_on_after(_RESTORE_WAIT):
             await _restored(ctx, nursery).wait()
-        await Server(ctx).serve(listener)
+        for workspace in ctx.lineage.workspaces():
+            ctx.doors.reopen(workspace.id)
+            start_following(ctx, workspace)
+            nursery.start_soon(discard_with_its_owner, ctx, workspace.id)
+        await server.serve(listener)
 
 
 def _restored(ctx: Context, nursery: trio.Nursery) -> trio.Event:
@@ -60,8 +67,10 @@ def _restored(ctx: Context, nursery: trio.Nursery) -> trio.Event:
             for place in ctx.lineage.places():
                 each.start_soon(_restore, ctx, place)
         done.set()
-        for root in {workspace.root for workspace in ctx.lineage.workspaces()}:
-            nursery.start_soon(ctx.roots.resume_keeping, root)
+        in_use = ctx.lineage.in_use()
+        for root in ctx.lineage.roots():
+            if root.id in in_use and not root.several:
+                nursery.start_soon(ctx.roots.resume_keeping, root.id)
 
     nursery.start_soon(restore_all)
     return done

@@ -1,5 +1,7 @@
 """What the state of git, on either side, rules out."""
 
+import os
+
 from cowfs.errors import Refused
 from cowfs.git.repository import Repository
 from cowfs.paths import join, show
@@ -7,12 +9,14 @@ from mountd.context import Context
 from mountd.records import Root, Workspace
 
 
-def parent_repository(ctx: Context, child: Workspace) -> Repository | None:
+def parent_repositories(ctx: Context, child: Workspace) -> dict[bytes, Repository]:
+    """One for each root that has one."""
     parent = ctx.lineage.place(child.parent)
-    if isinstance(parent, Root):
-        checkout = ctx.roots.reader(parent).root.checkouts.get(b"")
-        return checkout.repository if checkout else Repository.at(parent.path)
-    return ctx.git.repository(parent, parent.top_repository) if parent.top_repository else None
+    if not isinstance(parent, Root):
+        return {record.prefix: ctx.git.repository(parent, record) for record in parent.top_repositories}
+    known = ctx.roots.repositories(parent)
+    found = {prefix: known.get(prefix) or Repository.at(path) for prefix, path in parent.layout.items()}
+    return {prefix: repository for prefix, repository in found.items() if repository}
 
 
 def check_resolved(ctx: Context, child: Workspace) -> None:
@@ -31,22 +35,32 @@ def check_resolved(ctx: Context, child: Workspace) -> None:
             )
 
 
-def check_parent(ctx: Context, child: Workspace) -> None:
+def check_git_is_idle(ctx: Context, child: Workspace) -> None:
+    """Halfway through a checkout or commit, files and HEAD do not belong together."""
+    own = (ctx.git.repository(child, record) for record in child.repositories)
+    for repository in (*parent_repositories(ctx, child).values(), *own):
+        if os.path.exists(repository.index + b".lock"):
+            raise Refused(f"git is at work in {show(repository.work_tree)}", "wait for it to end")
+
+
+def check_parent(ctx: Context, child: Workspace, verb: str) -> None:
     """Files must not land on another branch than they were made for."""
-    parent, record = parent_repository(ctx, child), child.top_repository
-    if parent is None or record is None:
-        return
-    if verb := parent.unfinished():
-        raise Refused(
-            f"cannot publish {child.name}: its parent is in the middle of a git {verb}",
-            f"finish or abort the {verb} there first",
-        )
-    if (branch := parent.branch()) != record.base.branch:
-        now, then = (
-            show((ref or b"a detached HEAD").removeprefix(b"refs/heads/"))
-            for ref in (branch, record.base.branch)
-        )
-        raise Refused(
-            f"cannot publish {child.name}: it was made for {then}, and its parent is now on {now}",
-            f"switch back, or run `cowfs rebase {child.name}` to bring it onto {now}",
-        )
+    parents = parent_repositories(ctx, child)
+    for record in child.top_repositories:
+        if (parent := parents.get(record.prefix)) is None:
+            continue
+        where = f"its parent's {show(record.prefix)}" if record.prefix else "its parent"
+        if under_way := parent.unfinished():
+            raise Refused(
+                f"cannot {verb} {child.name}: {where} is in the middle of a git {under_way}",
+                f"finish or abort the {under_way} there first",
+            )
+        if (branch := parent.branch()) != record.base.branch:
+            now, then = (
+                show((ref or b"a detached HEAD").removeprefix(b"refs/heads/"))
+                for ref in (branch, record.base.branch)
+            )
+            raise Refused(
+                f"cannot {verb} {child.name}: it was made for {then}, and {where} is now on {now}",
+                f"switch back, or run `cowfs rebase {child.name}` to bring it onto {now}",
+            )

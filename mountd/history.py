@@ -14,10 +14,6 @@ from mountd.records import Operation, Place, Root, Workspace, new_id
 _MIN_PREFIX = 6
 
 
-def _root(place: Place) -> str:
-    return place.id if isinstance(place, Root) else place.root
-
-
 class History:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -28,7 +24,7 @@ class History:
         if isinstance(place, Workspace):
             heads = {record.prefix: record.base.commit for record in place.repositories}
         return self._store.put(
-            msgspec.msgpack.encode(Generation(tree, base, place.id, place.path, heads or {}))
+            msgspec.msgpack.encode(Generation(tree, base, place.id, place.layout, heads or {}))
         ).hex()
 
     def event(
@@ -36,16 +32,16 @@ class History:
     ) -> Write:
         now = time.time_ns()
         event = Event(kind, now / 1e9, generation, operation, message)
-        key = f"{_root(place)}/{place.id}/{now:020}{new_id()}"
+        key = f"{place.root}/{place.id}/{now:020}{new_id()}"
         return Table.LOG, key.encode(), msgspec.msgpack.encode(event)
 
     def events(self, place: Place) -> list[Event]:
-        return self._read(f"{_root(place)}/{place.id}/")[::-1]
+        return self._read(f"{place.root}/{place.id}/")[::-1]
 
     def find(self, place: Place, text: str) -> Generation | None:
         """The generation of this root that starts with `text`."""
         prefix = text.strip().lower()
-        events = self._read(f"{_root(place)}/") if len(prefix) >= _MIN_PREFIX else []
+        events = self._read(f"{place.root}/") if len(prefix) >= _MIN_PREFIX else []
         ids = {event.generation for event in events if event.generation.startswith(prefix)}
         if len(ids) > 1:
             raise Refused(f"'{show(text)}' names several generations", "give more of its characters")
@@ -56,18 +52,20 @@ class History:
         )
 
     def operation(self, place: Place, operation: Operation) -> Write:
-        return Table.OPERATIONS, f"{_root(place)}/{operation.id}".encode(), msgspec.msgpack.encode(operation)
+        return Table.OPERATIONS, f"{place.root}/{operation.id}".encode(), msgspec.msgpack.encode(operation)
 
     def find_operation(self, place: Place, id: str) -> Operation | None:
-        data = self._store.record(Table.OPERATIONS, f"{_root(place)}/{id[:64]}".encode())
+        data = self._store.record(Table.OPERATIONS, f"{place.root}/{id[:64]}".encode())
         return msgspec.msgpack.decode(data, type=Operation) if data else None
 
     def last_operation(self, place: Place) -> Operation | None:
         """Of those in its root that are not undone."""
-        records = self._store.records(Table.OPERATIONS, f"{_root(place)}/".encode())
+        records = self._store.records(Table.OPERATIONS, f"{place.root}/".encode())
         operations = (msgspec.msgpack.decode(data, type=Operation) for data in records)
         return max(
-            (each for each in operations if not each.undone), key=lambda each: each.started, default=None
+            (each for each in operations if not each.undone and not each.automatic),
+            key=lambda each: each.started,
+            default=None,
         )
 
     def _read(self, prefix: str) -> list[Event]:

@@ -18,22 +18,23 @@ from cowfs.settings import load_settings
 from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.context import Context
-from mountd.records import Root, Workspace
+from mountd.records import Workspace
 
 
-async def check_holds(ctx: Context, child: Workspace, plan: Plan, *, dry_run: bool) -> None:
-    """Raises Held, unless this very plan was approved. That uses the approval up."""
+async def check_holds(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> str | None:
+    """Raises Held, unless this very plan was approved. Returns the approval that it needs."""
     reasons = await trio.to_thread.run_sync(
-        lambda: [*_protected(ctx, child, plan), *_taken_back(ctx, child, plan)]
+        lambda: [*_protected(ctx, child, plan), *_taken_back(ctx, child, parent, plan)]
     )
     if not reasons:
-        return
+        return None
     sides = [
-        (step.path, [e and (e.merged_mode, e.source_id) for e in (step.old, step.new)]) for step in plan.steps
+        (step.path, [e and (e.merged_mode, e.source_id or e.content) for e in (step.old, step.new)])
+        for step in plan.steps
     ]
     id = blake3(msgspec.msgpack.encode((child.id, sides))).hexdigest(8)
-    if ctx.approvals.take(id, keep=dry_run):
-        return
+    if ctx.approvals.allows(id):
+        return id
     ctx.approvals.ask(child.id, HeldPlan(id, child.name, reasons, reporting.changes(plan.steps)))
     more = f", and {len(reasons) - 1} more" if reasons[1:] else ""
     raise Held(
@@ -45,17 +46,19 @@ async def check_holds(ctx: Context, child: Workspace, plan: Plan, *, dry_run: bo
 
 def _protected(ctx: Context, child: Workspace, plan: Plan) -> Iterator[str]:
     """Only in a root: a parent workspace's own publish is held in its turn."""
-    parent = ctx.lineage.place(child.parent)
-    names = load_settings(parent.path).protected if isinstance(parent, Root) else ()
+    names = load_settings().protected if child.parent == child.root else ()
     patterns = [b"/%s/" % name.strip("/").lower().encode() for name in names]
     for path in plan.files:
         if any(pattern in b"/%s/" % path.lower() for pattern in patterns):
             yield f"changes the protected path {show(path)}"
 
 
-def _taken_back(ctx: Context, child: Workspace, plan: Plan) -> Iterator[str]:
+def _taken_back(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> Iterator[str]:
     """As after `git stash` or `git reset --hard` in the workspace."""
-    paths = set(plan.files)
+    # In the workspace's own names, which a rename in the parent may have changed in the plan.
+    sent = ctx.differ(child).source_paths(child.base, plan.base) if plan.steps else ()
+    written = plan.files
+    paths = {path for path, _, new in sent if path in written or (new and not ctx.trees.find(parent, path))}
     for record in sorted(child.repositories, key=lambda each: each.prefix, reverse=True):
         inside = {
             path[len(record.prefix) :].lstrip(b"/"): path for path in paths if within(path, record.prefix)

@@ -3,33 +3,36 @@
 from cowfs.commits.inherited import Inheritance
 from cowfs.git.repository import Repository
 from cowfs.merge.trees import merge_trees
-from cowfs.paths import join
+from cowfs.paths import join, located, within
 from cowfs.tree.entry import Entry
 from mountd.context import Context
+from mountd.git_checks import parent_repositories
 from mountd.records import PrivateRepository, Workspace
 
 
 def inheritance_of(ctx: Context, workspace: Workspace, record: PrivateRepository) -> Inheritance:
+    in_root = located(ctx.lineage.root_of(workspace).layout, record.prefix)
     return Inheritance(
         ctx.differ(workspace),
         ctx.git.repository(workspace, record),
-        Repository.at(join(ctx.lineage.root_of(workspace).path, record.prefix).rstrip(b"/")),
+        Repository.at(in_root) if in_root else None,
         record.base.commit,
         ctx.trees.find(workspace.inherited or workspace.base, record.prefix),
         ctx.git.status(workspace, record).was_sparse,
     )
 
 
-def inherited_after_rebase(
-    ctx: Context, child: Workspace, theirs: Entry, parent: Repository | None
-) -> Entry | None:
+def inherited_after_rebase(ctx: Context, child: Workspace, theirs: Entry) -> Entry | None:
     """The parent's files, less what the workspace published there and the parent has not committed."""
-    if child.inherited is None or parent is None:
+    if child.inherited is None or not (parents := parent_repositories(ctx, child)):
         return None
     differ = ctx.merge_differ(child)
     base = child.unrestored or child.base
     published = [change.path for change in differ.source_paths(child.inherited, base)]
-    committed = parent.blobs(b"HEAD", published)
+    committed: dict[bytes, bytes] = {}
+    for prefix, parent in parents.items():
+        inside = [path[len(prefix) :].lstrip(b"/") for path in published if within(path, prefix)]
+        committed |= {join(prefix, path): blob for path, blob in parent.blobs(b"HEAD", inside).items()}
     edits: dict[bytes, Entry | None] = {}
     plan = merge_trees(differ, base=base, ours=child.inherited, theirs=theirs, take_theirs=())
     merged = plan.files

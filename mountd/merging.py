@@ -10,12 +10,12 @@ import trio
 from cowfs.apply.applier import Moved
 from cowfs.errors import Conflicted, Refused
 from cowfs.merge.plan import Plan
-from cowfs.paths import show
+from cowfs.paths import Layout, show
 from cowfs.tree.entry import Entry
 from cowfs.tree.relocation import relocate
 from mountd import reporting
 from mountd.context import Context
-from mountd.records import Place, Workspace
+from mountd.records import Place, Root, Workspace
 
 T = TypeVar("T")
 
@@ -36,15 +36,16 @@ async def until_still(attempt: Callable[[list[bytes]], Awaitable[T]]) -> T:
     )
 
 
-async def as_seen_from(ctx: Context, tree: Entry, origin: Place, target: Place) -> Entry:
-    """So that a source file that a merge carries over, such as a symlink, does not lead back."""
-    move = partial(relocate, ctx.trees, ctx.contents, tree, origin.path, target.path, source_only=True)
+async def as_seen_from(
+    ctx: Context, tree: Entry, origin: Layout, target: Place, *, ignored: bool = False
+) -> Entry:
+    """So that a file that a merge carries over, such as a symlink, does not lead back."""
+    move = partial(relocate, ctx.trees, ctx.contents, tree, origin, target.layout, source_only=not ignored)
     return (await trio.to_thread.run_sync(move)).tree
 
 
 def check_obstacles(plan: Plan, target: Place, action: str) -> None:
-    """No merge carries ignored files, so no rebase could resolve these."""
-    if obstacles := [clash for clash in plan.conflicts if clash.kind == "obstacle"]:
+    if obstacles := [clash for clash in plan.conflicts if clash.blocks]:
         raise Conflicted(
             f"cannot {action}: {reporting.describe(obstacles)}",
             f"move it away in {show(target.path)} and try again; nothing was changed",
@@ -52,20 +53,37 @@ def check_obstacles(plan: Plan, target: Place, action: str) -> None:
         )
 
 
-def check_no_conflicts(workspace: Workspace, verb: str) -> None:
-    if workspace.rebasing:
-        raise Refused(
-            f"cannot {verb} {workspace.name}: its last rebase left conflicts",
-            f"resolve them and run `cowfs rebase {workspace.name} --continue`, or use --abort",
-        )
+def check_no_conflicts(ctx: Context, place: Place, action: str) -> None:
+    for each in ctx.lineage.sharing(place) if isinstance(place, Root) else [ctx.lineage.workspace(place.id)]:
+        if unresolved := each.unresolved:
+            name = each.name if isinstance(each, Workspace) else show(each.path)
+            command = f"cowfs rebase {name}" if unresolved.verb == "rebase" else "cowfs git merge"
+            raise Refused(
+                f"cannot {action}: the last {unresolved.verb} left conflicts in {name}",
+                f"resolve them and run `{command} --continue` there, or use --abort",
+            )
 
 
 def check_mergeable(ctx: Context, workspace: Workspace, verb: str) -> None:
-    check_no_conflicts(workspace, verb)
-    root = ctx.lineage.root_of(workspace)
-    if workspace.parent == root.id and not ctx.roots.is_original(workspace):
+    for place in (workspace, ctx.lineage.place(workspace.parent)):
+        check_no_conflicts(ctx, place, f"{verb} {workspace.name}")
+    check_same_roots(ctx, workspace, verb)
+
+
+def check_same_roots(ctx: Context, workspace: Workspace, verb: str) -> None:
+    if workspace.parent == workspace.root and (path := ctx.roots.replaced(workspace)):
         mount = shlex.quote(show(workspace.path))
         raise Refused(
-            f"cannot {verb} {workspace.name}: {show(root.path)} was removed or replaced since the fork",
+            f"cannot {verb} {workspace.name}: {show(path)} was removed or replaced since the fork",
             f"move it back, or in another checkout run `cowfs -C {mount} diff | git apply`",
         )
+
+
+def check_whole(ctx: Context, workspace: Workspace, verb: str) -> None:
+    """Renaming the directory of one of several roots must not read as deleting all its files."""
+    for prefix in workspace.layout:
+        if not ((found := ctx.trees.find(workspace.tree, prefix)) and found.is_dir):
+            raise Refused(
+                f"cannot {verb} {workspace.name}: its directory {show(prefix)} is gone, and that is a root",
+                f"put it back, or see `cowfs log {workspace.name}` and `cowfs restore`",
+            )

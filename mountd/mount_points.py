@@ -14,7 +14,7 @@ from mountd.records import Root, Workspace
 
 def default_mount_point(ctx: Context, root: Root, name: str) -> bytes:
     # Plain characters only: makefiles and shebang lines break on anything else.
-    project = re.sub(rb"[^\w.-]", b"_", os.path.basename(root.path))[:40]
+    project = re.sub(rb"[^\w.-]", b"_", b"-".join(map(os.path.basename, root.layout.values())))[:40]
     return os.fsencode(f"{ctx.home.mounts}/{project.decode()}-{root.id[:6]}/{name}")
 
 
@@ -28,7 +28,8 @@ def check_mount_point(ctx: Context, root: Root, path: bytes, *, chosen: bool, ow
     if re.search(rb"[\0-\x1f]", path):
         raise refuse("its path holds a control character")
     others = [each for each in ctx.lineage.workspaces() if each.id != own]
-    if any(within(path, each.path) for each in (root, *map(ctx.lineage.root_of, others))):
+    roots = {each.id: each for each in (root, *map(ctx.lineage.root_of, others))}.values()
+    if any(within(path, top) for each in roots for top in each.layout.values()):
         raise refuse("it lies inside a root")
     if chosen and within(path, os.fsencode(ctx.home.path)):
         raise refuse("it lies inside the state directory")

@@ -34,6 +34,7 @@ class _Known:
     def __init__(self, repository: Repository) -> None:
         self.repository = repository
         self.stamp: object = None
+        self.captured: object = None
         self.status: IndexStatus | None = None
 
 
@@ -119,18 +120,23 @@ class PrivateGit:
         area = os.fsencode(self._home.private_git(id))
         if not prefix:
             return area + b"/top"
-        if (top := parents.get(b"")) and within(parents[prefix].git_dir, top.git_dir + b"/modules"):
-            return area + b"/top" + parents[prefix].git_dir[len(top.git_dir) :]
+        for above in {b"", prefix.partition(b"/")[0]} & parents.keys() - {prefix}:
+            if within(parents[prefix].git_dir, parents[above].git_dir + b"/modules"):
+                return (
+                    self._git_dir(id, above, parents) + parents[prefix].git_dir[len(parents[above].git_dir) :]
+                )
         return area + b"/" + blake3(prefix).hexdigest(8).encode()
 
     def flush(self, id: str) -> None:
         for directory, _, names in os.walk(self._home.private_git(id)):
             make_durable(directory, names)
 
-    def excludes(self, workspace: Workspace) -> bytes:
+    def excludes(self, workspace: Workspace) -> dict[bytes, bytes]:
         """The ignore rules from outside its tree; the last known ones if git cannot tell."""
         try:
-            return self.repository(workspace, top).excludes() if (top := workspace.top_repository) else b""
+            return {
+                top.prefix: self.repository(workspace, top).excludes() for top in workspace.top_repositories
+            }
         except GitFailed:
             return workspace.excludes
 
@@ -156,6 +162,13 @@ class PrivateGit:
             known.stamp, known.status = stamp, read_index(known.repository, record.base.commit)
         return known.status
 
+    def is_as_captured(self, workspace: Workspace) -> bool:
+        """Whether nothing outside its mount has changed what a capture would give."""
+        if workspace.id not in self._unpopulated or self.excludes(workspace) != workspace.excludes:
+            return False
+        known = ((self._know(workspace, record), record) for record in workspace.repositories)
+        return all(each.captured == (index_stamp(each.repository), record.base) for each, record in known)
+
     def unpopulated(self, workspace: Workspace) -> Unpopulated:
         """As of its last capture. This one does not block."""
         return self._unpopulated.get(workspace.id) or Unpopulated([], set(), {})
@@ -164,6 +177,7 @@ class PrivateGit:
         found = Unpopulated([], set(), {})
         for record in workspace.repositories:
             _, _, then, now = self.status(workspace, record)
+            self._know(workspace, record).captured = self._know(workspace, record).stamp
             if then is not now:
                 found.narrowed.update(join(record.prefix, path) for path in now.keys() - then.keys())
                 found.widened.update(

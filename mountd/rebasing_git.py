@@ -26,7 +26,7 @@ class GitPlan(NamedTuple):
 
 
 def plan_repositories(ctx: Context, child: Workspace, parent: Place, theirs: Entry, plan: Plan) -> GitPlan:
-    parents = repositories_of(ctx, parent, theirs, parent.path)
+    parents = repositories_of(ctx, parent, theirs, parent.layout)
     ours = ctx.git.of_workspace(child, child.tree, child.path)
     repositories, moves, warnings, removals = [], [], [], []
     for record in child.repositories:
@@ -59,7 +59,8 @@ def plan_repositories(ctx: Context, child: Workspace, parent: Place, theirs: Ent
         and ctx.trees.find(child.tree, join(prefix, b".git")) is None
     ]
     made = ctx.git.create(child.id, child.root, child.path, parents, gained, child.tree)
-    if gained and child.top_repository and b"" in parents:
-        config.inherit_submodules(parents[b""], ctx.git.repository(child, child.top_repository))
+    for top in child.top_repositories if gained else ():
+        if top.prefix in parents:
+            config.inherit_submodules(parents[top.prefix], ctx.git.repository(child, top))
     steps = [*removals, *plan.steps, *(Step(path, None, entry) for path, entry in made.files.items())]
     return GitPlan(replace(plan, steps=steps), repositories + made.repositories, moves, warnings)

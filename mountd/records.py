@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -10,8 +11,10 @@ from cowfs.apply.applier import Decision
 from cowfs.commits.move import Move
 from cowfs.git.repository import Head
 from cowfs.merge.plan import Clash
+from cowfs.paths import Layout, join
 from cowfs.protocol.results import EventKind
 from cowfs.tree.entry import Entry
+from mountd.owners import Owner
 
 
 def new_id() -> str:
@@ -22,14 +25,53 @@ def as_path(path: bytes) -> Path:
     return Path(os.fsdecode(path))
 
 
-class Root(Struct, frozen=True):
+class Unresolved(Struct, frozen=True):
+    """A rebase, or a `cowfs git merge`, that left conflicts in a place."""
+
+    verb: Literal["rebase", "merge"]
+    operation: str
+    conflicts: list[Clash]
+    labels: tuple[str, str]
+    warnings: list[str] = []
+    # Those that `cowfs git add` has marked as resolved.
+    added: list[bytes] = []
+
+    @property
+    def left(self) -> list[Clash]:
+        added = set(self.added)
+        return [clash for clash in self.conflicts if clash.path not in added]
+
+
+class Part(Struct, frozen=True):
     id: str
+    path: bytes
+
+
+class Root(Struct, frozen=True):
+    """Or several, taken as one whose tree has a directory for each."""
+
+    id: str
+    # For several, the directory above them all, which is itself no part of any.
     path: bytes
     # The hash that blob ids are made with: that of its git repository when it was registered.
     algorithm: str
     # As last scanned. It spares the next walk any hashing.
     tree: Entry | None = None
     unsettled: list[bytes] = []
+    several: dict[bytes, Part] = {}
+    unresolved: Unresolved | None = None
+
+    @property
+    def root(self) -> str:
+        return self.id
+
+    @property
+    def parts(self) -> dict[bytes, Part]:
+        return self.several or {b"": Part(self.id, self.path)}
+
+    @property
+    def layout(self) -> Layout:
+        return {prefix: part.path for prefix, part in self.parts.items()}
 
 
 class PrivateRepository(Struct, frozen=True):
@@ -40,12 +82,12 @@ class PrivateRepository(Struct, frozen=True):
     base: Head
 
 
-class Rebasing(Struct, frozen=True):
-    """A rebase that left conflicts."""
+class Trial(Struct, frozen=True):
+    """What the throwaway workspace of a `publish --check` was merged from."""
 
-    conflicts: list[Clash]
-    operation: str
-    warnings: list[str]
+    workspace: str
+    base: Entry
+    tree: Entry
 
 
 class Workspace(Struct, frozen=True):
@@ -53,8 +95,8 @@ class Workspace(Struct, frozen=True):
     name: str
     root: str
     parent: str
-    # Of the root's directory at the fork, to tell when another one has taken its place.
-    root_identity: tuple[int, int]
+    # Of each root's directory at the fork, to tell when another one has taken its place.
+    root_identities: dict[bytes, tuple[int, int]]
     created: float
     path: bytes
     made_mount_point: bool
@@ -63,8 +105,8 @@ class Workspace(Struct, frozen=True):
     # As last captured; the journal from `segment` on has what happened since.
     tree: Entry
     segment: int = 0
-    # The ignore rules from outside the tree that `tree` was classified by.
-    excludes: bytes = b""
+    # For each root: the ignore rules from outside the tree that `tree` was classified by.
+    excludes: dict[bytes, bytes] = {}
     repositories: list[PrivateRepository] = []
     # The base as it would be had the workspace published nothing. None if that is the base.
     inherited: Entry | None = None
@@ -77,27 +119,39 @@ class Workspace(Struct, frozen=True):
     # The last rebase that moved a HEAD. Only its old index is kept.
     last_move: str | None = None
     mounted: bool = True
-    rebasing: Rebasing | None = None
+    follow: bool = False
+    # It is discarded when this process ends.
+    owner: Owner | None = None
+    trial: Trial | None = None
+    unresolved: Unresolved | None = None
     trashed: float | None = None
 
     @property
-    def top_repository(self) -> PrivateRepository | None:
-        return next((each for each in self.repositories if not each.prefix), None)
+    def layout(self) -> Layout:
+        return {prefix: join(self.path, prefix).rstrip(b"/") for prefix in self.root_identities}
+
+    @property
+    def top_repositories(self) -> list[PrivateRepository]:
+        return [each for each in self.repositories if each.prefix in self.root_identities]
 
 
 Place = Root | Workspace
 
 
-class Merged(Struct, frozen=True):
-    """What a publish, rebase or restore did."""
+class BaseMove(Struct, frozen=True):
+    """What an operation did to a workspace's record: that record before, and the base after."""
 
-    # The target's trees.
-    before: Entry
-    after: Entry
-    # The workspace before, and its base after.
     workspace: Workspace
     base: Entry
-    moves: list[Move]
+    moves: list[Move] = []
+
+
+class Merged(Struct, frozen=True):
+    """What an operation did to the files of its target."""
+
+    before: Entry
+    after: Entry
+    base_move: BaseMove | None = None
 
 
 class Operation(Struct, frozen=True):
@@ -105,9 +159,12 @@ class Operation(Struct, frozen=True):
 
     id: str
     kind: EventKind
+    target: str
     # For a discard, parents first.
     workspaces: list[str]
     merged: Merged | None = None
+    # Nobody asked for it.
+    automatic: bool = False
     started: float = field(default_factory=time.time)
     undone: float | None = None
 
@@ -116,6 +173,8 @@ class Pending(Struct, frozen=True):
     """A plan that was decided and may not be finished."""
 
     decision: Decision
+    # The target's generation before it.
+    generation: str
     # The workspace whose base the decision moved, as it was before.
-    workspace: Workspace
+    workspace: Workspace | None
     moves: list[Move]

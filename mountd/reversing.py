@@ -1,7 +1,6 @@
-"""Taking a publish, rebase or restore back by the inverse merge, so that later edits stay."""
+"""Taking an operation back by the inverse merge, so that later edits stay."""
 
 import time
-from collections.abc import Container
 from functools import partial
 
 import trio
@@ -12,70 +11,89 @@ from cowfs.errors import Conflicted, Refused
 from cowfs.merge.plan import Plan
 from cowfs.merge.trees import merge_trees
 from cowfs.protocol.results import EventKind
+from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.applying import apply
 from mountd.capturing import capture_place
 from mountd.context import Context
-from mountd.records import Merged, Operation, Workspace, new_id
+from mountd.records import BaseMove, Merged, Operation, Workspace, new_id
 
 
 async def merged(ctx: Context, before: Entry, plan: Plan, workspace: Workspace, moves: list[Move]) -> Merged:
     """What must be remembered of `plan`, run on `before`, to take it back."""
-    after = await trio.to_thread.run_sync(ctx.trees.edit, before, plan.files)
-    return Merged(before, after, workspace, plan.base, moves)
+    after = await trio.to_thread.run_sync(lambda: ctx.trees.edit(before, plan.files))
+    return Merged(before, after, BaseMove(workspace, plan.base, moves))
 
 
 async def reverse(
-    ctx: Context,
-    operation: Operation,
-    id: str,
-    kind: EventKind,
-    take_theirs: Container[bytes] | None,
-    moved: list[bytes],
+    ctx: Context, operation: Operation, place: str, kind: EventKind, moved: list[bytes]
 ) -> tuple[str, Plan]:
-    """For the workspace `id`. Without `take_theirs`, a conflict stops it. The caller holds the locks."""
-    done, child = operation.merged, ctx.lineage.even_if_trashed(id)
-    assert done and isinstance(child, Workspace)
-    touched = [change.path for change in ctx.differ(child).source_paths(done.before, done.after)]
-    target_id = child.parent if operation.kind == "publish" else id
-    target, ours = await capture_place(ctx, target_id, [*touched, *moved])
-    child = ctx.lineage.workspace(id) if ctx.lineage.is_live(id) else child
-    merge = partial(merge_trees, ctx.differ(child), take_theirs=take_theirs)
+    """In `place`, whose lock and whose workspace's the caller holds. Only an abort gets past conflicts."""
+    done = operation.merged
+    assert done
+    differ = ctx.differ(ctx.lineage.place(place))
+    touched = await trio.to_thread.run_sync(_touched, differ, done.before, done.after)
+    target, ours = await capture_place(ctx, place, [*touched, *moved])
+    unresolved = (
+        target.unresolved if target.unresolved and target.unresolved.operation == operation.id else None
+    )
+    in_conflict = {clash.path for clash in unresolved.conflicts} if unresolved and kind == "abort" else None
+    merge = partial(merge_trees, differ, take_theirs=in_conflict, ignored=True)
     plan = await trio.to_thread.run_sync(partial(merge, base=done.after, ours=ours, theirs=done.before))
-    if plan.conflicts and take_theirs is None:
+    if plan.conflicts and in_conflict is None:
         raise Conflicted(
             f"cannot undo {operation.id}: {reporting.describe(plan.conflicts)}",
-            f"take the later edit out first, or see `cowfs log {child.name}` and `cowfs restore`",
+            "take the later edit out first, or see `cowfs log` and `cowfs fork --from`",
             reporting.conflicts(plan.conflicts),
         )
-    base = done.workspace.base
-    if child.base != done.base:
-        inverse = partial(merge, base=done.base, ours=child.base, theirs=base, take_theirs=set(touched))
-        base = ctx.trees.edit(child.base, (await trio.to_thread.run_sync(inverse)).files)
-    after = replace(child, base=base)
-    moves: list[Move] = []
-    if operation.kind == "rebase":
-        old = done.workspace
-        # What it has published since is still its own, not inherited.
-        inherited = old.inherited or (None if base == old.base else old.base)
-        after = replace(after, inherited=inherited, unrestored=old.unrestored)
-        after, moves = await _before_the_rebase(operation.id, done, after)
-    undoing = new_id()
+    target = replace(target, unresolved=None) if unresolved else target
+    undoing, message = new_id(), f"of {operation.id}"
     writes = [
-        ctx.history.event(target, kind, ctx.history.generation(target, ours), undoing, f"of {operation.id}"),
-        ctx.history.operation(child, replace(operation, undone=time.time())),
+        ctx.history.event(target, kind, ctx.history.generation(target, ours), undoing, message),
+        ctx.history.operation(target, replace(operation, undone=time.time())),
     ]
-    if target.id != child.id:
-        generation = ctx.history.generation(child, child.tree)
-        writes.append(ctx.history.event(child, kind, generation, undoing, f"of {operation.id}"))
-    await apply(ctx, target, plan.steps, undoing, after, writes, moves)
+    child: Workspace | None = None
+    moves: list[Move] = []
+    if done.base_move:
+        old = done.base_move.workspace
+        own = ctx.lineage.workspace_even_if_trashed(old.id) if operation.kind == "publish" else target
+        assert isinstance(own, Workspace)
+        child = own
+        if child.id != target.id:
+            generation = ctx.history.generation(child, child.tree)
+            writes.append(ctx.history.event(child, kind, generation, undoing, message))
+        child = replace(
+            child, base=await trio.to_thread.run_sync(_base_before, differ, done.base_move, child)
+        )
+        if operation.kind == "rebase":
+            # What it has published since is still its own, not inherited.
+            inherited = old.inherited or (None if child.base == old.base else old.base)
+            child = replace(
+                child, inherited=inherited, unrestored=old.unrestored, from_revision=old.from_revision
+            )
+            child, moves = await _before_the_rebase(operation.id, done.base_move, child)
+    await apply(ctx, target, plan.steps, undoing, child, writes, moves)
     return undoing, plan
 
 
-async def _before_the_rebase(operation: str, done: Merged, child: Workspace) -> tuple[Workspace, list[Move]]:
+def _touched(differ: Differ, one: Entry, other: Entry) -> set[bytes]:
+    return {change.path for change in (*differ.source_paths(one, other), *differ.ignored_changes(one, other))}
+
+
+def _base_before(differ: Differ, done: BaseMove, child: Workspace) -> Entry:
+    old = done.workspace.base
+    if child.base == done.base:
+        return old
+    touched = _touched(differ, old, done.base)
+    plan = merge_trees(differ, base=done.base, ours=child.base, theirs=old, take_theirs=touched, ignored=True)
+    return differ.trees.edit(child.base, plan.files)
+
+
+async def _before_the_rebase(
+    operation: str, done: BaseMove, child: Workspace
+) -> tuple[Workspace, list[Move]]:
     old = done.workspace
-    child = replace(child, rebasing=None, from_revision=old.from_revision)
     # One that came back from the trash under a new id has repositories of its own.
     if old.id != child.id or not done.moves:
         return child, []

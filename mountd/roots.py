@@ -2,16 +2,18 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from stat import S_IFDIR
 
 import trio
 from msgspec.structs import replace
 
 from cowfs.errors import Refused
+from cowfs.git.repository import Repository
 from cowfs.home import Home
 from cowfs.linux import directory_identity
-from cowfs.paths import show
+from cowfs.paths import ancestors, join, show
 from cowfs.protocol.streams import explain
 from cowfs.root.keeper import default_budget
 from cowfs.root.reader import Reader
@@ -30,6 +32,8 @@ log = logging.getLogger(__name__)
 
 # Lets the kernel merge a busy writer's events, and mountd do other things.
 _DRAIN_PAUSE = 0.02
+# No event tells of a commit, or of a change where the watcher has lost track.
+_UNWATCHED_PAUSE = 60
 
 
 class Roots:
@@ -49,6 +53,7 @@ class Roots:
         self._locks = locks
         self._nursery = nursery
         self._readers: dict[str, Reader] = {}
+        self._changed: dict[str, trio.Event] = {}
         self._keeping: dict[str, trio.CancelScope] = {}
 
     def reader(self, root: Root) -> Reader:
@@ -58,20 +63,72 @@ class Roots:
                 root.id, root.path, root.algorithm, self._trees, self._contents, watcher, {}
             )
             self._readers[root.id] = Reader(around, root.tree, root.unsettled)
-            self._nursery.start_soon(_watch, watcher)
+            self._nursery.start_soon(self._watch, root.id, watcher)
         return self._readers[root.id]
+
+    def repositories(self, root: Root) -> dict[bytes, Repository]:
+        """As of the last scan, by their directory in its tree."""
+        return {
+            join(prefix, inner).rstrip(b"/"): checkout.repository
+            for prefix, part in root.parts.items()
+            if (reader := self._readers.get(part.id))
+            for inner, checkout in dict(reader.root.checkouts).items()
+            if checkout.repository
+        }
+
+    def left_out(self, root: Root) -> Callable[[bytes], bool] | None:
+        """Tells the paths that the last scan could not have had."""
+        rules = {
+            p: self._readers[part.id].exclude for p, part in root.parts.items() if part.id in self._readers
+        }
+
+        def test(path: bytes) -> bool:
+            prefix, _, rest = path.partition(b"/") if root.several else (b"", b"", path)
+            rule = rules.get(prefix)
+            return prefix not in root.parts or bool(rule and any(map(rule.match, (rest, *ancestors(rest)))))
+
+        return test if root.several or any(rules.values()) else None
+
+    def changes(self, id: str) -> list[Callable[[], Awaitable[object]]]:
+        """One of them returns when something changes in that root after this call."""
+        if self._lineage.is_live(id):
+            return []
+        waits: list[Callable[[], Awaitable[object]]] = [partial(trio.sleep, _UNWATCHED_PAUSE)]
+        return waits + [
+            self._changed.setdefault(part, trio.Event()).wait for part in self._lineage.part_ids(id)
+        ]
 
     async def scan(self, root: Root, suspects: Iterable[bytes] = (), *, lazy: bool = False) -> Root:
         """The root with its present tree, not yet saved. The caller holds its lock."""
+        if root.several:
+            split = [path.partition(b"/") for path in suspects]
+            parts = {
+                prefix: await self.scan(part, [path for top, _, path in split if top == prefix], lazy=lazy)
+                for prefix, part in self._lineage.parts_of(root).items()
+            }
+            return self._joined(root, parts)
         if not os.path.isdir(root.path):
             raise Refused(f"the root {show(root.path)} is gone", "move it back; its workspaces are safe")
         reader = self.reader(root)
-        exclude = load_settings(root.path).exclude
+        exclude, earlier = load_settings(root.path).exclude, reader.tree
         tree: Entry = await trio.to_thread.run_sync(partial(reader.scan, exclude, suspects, lazy=lazy))
+        if tree != earlier:
+            self._signal(root.id)
         return replace(root, tree=tree, unsettled=sorted(reader.unsettled))
+
+    def _joined(self, root: Root, parts: dict[bytes, Root]) -> Root:
+        tree = {prefix: part.tree for prefix, part in parts.items() if part.tree}
+        top = replace(next(iter(tree.values())), mode=S_IFDIR | 0o755, inode=1, xattrs=None)
+        return replace(root, tree=self._trees.put(top, tree))
 
     async def snapshot(self, root: Root, *, lazy: bool = False) -> tuple[Root, list[Write]]:
         """A scan that workspaces will live on. Save both results, then call `keep_in_background`."""
+        if root.several:
+            parts = {}
+            for prefix, part in self._lineage.parts_of(root).items():
+                parts[prefix], writes = await self.snapshot(part, lazy=lazy)
+                await self._lineage.save(parts[prefix], writes=writes)
+            return self._joined(root, parts), []
         keeper = self.reader(root).keeper
         while True:
             root = await self.scan(root, lazy=lazy)
@@ -79,6 +136,14 @@ class Roots:
                 return root, await trio.to_thread.run_sync(keeper.begin)
 
     def keep_in_background(self, root: Root) -> None:
+        for part in self._lineage.parts_of(root).values():
+            self._keep_in_background(part)
+
+    async def keep_all(self, root: Root) -> None:
+        for part in self._lineage.parts_of(root).values():
+            await self._keep(part, None)
+
+    def _keep_in_background(self, root: Root) -> None:
         megabytes = load_settings(root.path).keep_budget_mb
         budget = default_budget(self._home.path) if megabytes is None else megabytes << 20
         if running := self._keeping.get(root.id):
@@ -88,13 +153,13 @@ class Roots:
         async def keep() -> None:
             with scope:
                 try:
-                    await self.keep(root, budget)
+                    await self._keep(root, budget)
                 except Exception as error:
                     log.error("cannot keep the ignored files of %s: %s", show(root.path), explain(error))
 
         self._nursery.start_soon(keep)
 
-    async def keep(self, root: Root, budget: int | None) -> None:
+    async def _keep(self, root: Root, budget: int | None) -> None:
         while await trio.to_thread.run_sync(self.reader(root).keeper.keep_some, budget):
             pass
 
@@ -110,16 +175,23 @@ class Roots:
         except Exception as error:
             log.info("not keeping ignored files: %s", explain(error))
 
-    def is_original(self, workspace: Workspace) -> bool:
-        """Whether the root is still the directory that the workspace was forked from."""
-        try:
-            return directory_identity(self._lineage.root_of(workspace).path) == workspace.root_identity
-        except OSError:
-            return False
+    def replaced(self, workspace: Workspace) -> bytes | None:
+        """A root that is no longer the directory that the workspace was forked from."""
+        for prefix, path in self._lineage.root_of(workspace).layout.items():
+            try:
+                if directory_identity(path) != workspace.root_identities[prefix]:
+                    return path
+            except OSError:
+                return path
+        return None
 
+    def _signal(self, id: str) -> None:
+        if id in self._changed:
+            self._changed.pop(id).set()
 
-async def _watch(watcher: Watcher) -> None:
-    while watcher.inotify:
-        await trio.lowlevel.wait_readable(watcher.inotify.fileno())
-        await trio.to_thread.run_sync(watcher.drain)
-        await trio.sleep(_DRAIN_PAUSE)
+    async def _watch(self, id: str, watcher: Watcher) -> None:
+        while watcher.inotify:
+            await trio.lowlevel.wait_readable(watcher.inotify.fileno())
+            await trio.to_thread.run_sync(watcher.drain)
+            self._signal(id)
+            await trio.sleep(_DRAIN_PAUSE)

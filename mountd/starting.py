@@ -15,7 +15,7 @@ from cowfs.git import config, program
 from cowfs.git.objects import objects_of
 from cowfs.git.private import BASE_INDEX
 from cowfs.git.repository import UNFINISHED, Head, Repository
-from cowfs.paths import join, quote, within
+from cowfs.paths import Layout, join, quote, within
 from cowfs.protocol.requests import Fork
 from cowfs.store.store import Write
 from cowfs.tree.entry import Entry
@@ -32,7 +32,7 @@ class Start(NamedTuple):
     writes: list[Write]
     # Whose state it is, and where that was.
     origin: Place
-    path: bytes
+    layout: Layout
     tree: Entry
     base: Entry
     # A git revision to check out once it is mounted.
@@ -47,7 +47,7 @@ async def find_start(ctx: Context, id: str, request: Fork) -> Start:
     if generation:
         origin = ctx.lineage.even_if_trashed(generation.place)
         base = generation.tree if origin.id == id else generation.base
-        return Start(parent, [], origin, generation.path, generation.tree, base, commits=generation.commits)
+        return Start(parent, [], origin, generation.layout, generation.tree, base, commits=generation.commits)
     writes: list[Write] = []
     if isinstance(parent, Workspace):
         parent = await capture_workspace(ctx, id)
@@ -55,34 +55,25 @@ async def find_start(ctx: Context, id: str, request: Fork) -> Start:
         await recover(ctx, parent)
         parent, writes = await ctx.roots.snapshot(parent, lazy=request.lazy)
     assert parent.tree
-    start = Start(parent, writes, parent, parent.path, parent.tree, parent.tree)
+    start = Start(parent, writes, parent, parent.layout, parent.tree, parent.tree)
     if source is None:
         return start
     return start._replace(revision=await trio.to_thread.run_sync(_resolve, ctx, start, source))
 
 
-def repositories_of(ctx: Context, place: Place, tree: Entry, path: bytes) -> dict[bytes, Repository]:
+def repositories_of(ctx: Context, place: Place, tree: Entry, layout: Layout) -> dict[bytes, Repository]:
     if isinstance(place, Workspace):
-        return ctx.git.of_workspace(place, tree, path)
-    checkouts = dict(ctx.roots.reader(place).root.checkouts)
+        mount = layout.get(b"") or os.path.dirname(next(iter(layout.values())))
+        return ctx.git.of_workspace(place, tree, mount)
     return {
-        prefix: checkout.repository
-        for prefix, checkout in checkouts.items()
-        if checkout.repository and (directory := ctx.trees.find(tree, prefix)) and directory.is_dir
-    }
-
-
-def heads_of(ctx: Context, place: Place, tree: Entry) -> dict[bytes, bytes | None] | None:
-    """For a generation of a root. A workspace's record has its own."""
-    if isinstance(place, Workspace):
-        return None
-    return {
-        prefix: each.commit("HEAD") for prefix, each in repositories_of(ctx, place, tree, place.path).items()
+        prefix: repository
+        for prefix, repository in ctx.roots.repositories(place).items()
+        if (directory := ctx.trees.find(tree, prefix)) and directory.is_dir
     }
 
 
 def _resolve(ctx: Context, start: Start, text: str) -> Head:
-    repository = repositories_of(ctx, start.origin, start.tree, start.path).get(b"")
+    repository = repositories_of(ctx, start.origin, start.tree, start.layout).get(b"")
     commit = repository.commit(text) if repository and len(text) < 4096 and "\0" not in text else None
     if repository is None or commit is None:
         raise Refused(
@@ -96,7 +87,7 @@ def _resolve(ctx: Context, start: Start, text: str) -> Head:
 
 def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace, list[str]]:
     """Give `workspace` repositories of its own, and make its files name it. Also returns warnings."""
-    parents = repositories_of(ctx, start.origin, start.tree, start.path)
+    parents = repositories_of(ctx, start.origin, start.tree, start.layout)
     made = ctx.git.create(workspace.id, workspace.root, workspace.path, parents, list(parents), start.tree)
     repositories = made.repositories
     if isinstance(start.origin, Workspace) and start.origin.id != workspace.parent:
@@ -110,8 +101,12 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
             workspace = replace(
                 workspace, inherited=start.origin.inherited, unrestored=start.origin.unrestored
             )
-        if start.origin.rebasing and start.origin.base == start.base:
-            workspace = replace(workspace, rebasing=start.origin.rebasing)
+        if (
+            start.origin.unresolved
+            and start.origin.unresolved.verb == "rebase"
+            and start.origin.base == start.base
+        ):
+            workspace = replace(workspace, unresolved=start.origin.unresolved)
     if not (isinstance(start.origin, Workspace) and start.origin.id == workspace.parent):
         repositories = [
             _rewound(ctx, workspace, record, start.commits.get(record.prefix)) for record in repositories
@@ -126,7 +121,7 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
     edits: dict[bytes, Entry | None] = {**strays, **made.files}
     tree, base = (ctx.trees.edit(each, edits) for each in (start.tree, start.base))
     workspace = replace(workspace, tree=tree, base=base, excludes=ctx.git.excludes(workspace))
-    return relocated(ctx, workspace, start.path)
+    return relocated(ctx, workspace, start.layout)
 
 
 def _rewound(
@@ -145,8 +140,8 @@ def _rewound(
     return replace(record, base=record.base._replace(commit=commit))
 
 
-def relocated(ctx: Context, workspace: Workspace, old: bytes) -> tuple[Workspace, list[str]]:
-    move = partial(relocate, ctx.trees, ctx.contents, old=old, new=workspace.path)
+def relocated(ctx: Context, workspace: Workspace, old: Layout) -> tuple[Workspace, list[str]]:
+    move = partial(relocate, ctx.trees, ctx.contents, old=old, new=workspace.layout)
     tree, warnings = move(workspace.tree)
     base = tree if workspace.base == workspace.tree else move(workspace.base).tree
     return replace(workspace, tree=tree, base=base), warnings
@@ -164,8 +159,8 @@ async def check_out(ctx: Context, id: str, revision: Head) -> Workspace:
 
 
 def _run_checkout(ctx: Context, workspace: Workspace, revision: Head) -> None:
-    assert workspace.top_repository and revision.commit
-    private = ctx.git.repository(workspace, workspace.top_repository)
+    assert revision.commit
+    private = ctx.git.repository(workspace, workspace.top_repositories[0])
     # The filters are the root's, whatever a parent workspace has made of them.
     root = Repository.at(ctx.lineage.root_of(workspace).path)
     filters = {key: b"" for key, _ in config.listing(private)[1] if key.startswith(b"filter.")}

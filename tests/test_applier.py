@@ -43,6 +43,10 @@ def decide(library, target, base, theirs):
     plan = merge_trees(library.differ, **trees)
     assert plan.conflicts == []
     assert plan.base.source_id == trees["theirs"].source_id
+    return prepare(library, target, plan)
+
+
+def prepare(library, target, plan):
     staging = os.fsencode(target) + b"/" + STAGING
     create_staging(staging)
     stage_copies(library.contents, staging, applier.entries_to_stage(plan.steps))

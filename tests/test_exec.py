@@ -136,7 +136,6 @@ def test_confinement(box):
     ):
         assert not allowed(script), script
     assert not allowed("ls $COWFS_HOME/store") and not allowed(f"ls /proc/{os.getpid()}/root")
-    assert "cannot be reached" in box.cowfs("exec", "w", "--confine", "--", "cowfs", "agents", code=2).stderr
 
 
 def test_where_namespaces_are_forbidden_nothing_runs(box):

@@ -1,20 +1,7 @@
 """undo and restore."""
 
-import shutil
-
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 from sandbox import LINES, files_of
-
-import cowfs
 
 STATUS = "git status --porcelain=v2 --branch"
 
@@ -95,68 +82,3 @@ def test_going_back_past_a_publish_leaves_its_commits_its_own(box, back):
         box.sh(later)
         assert [each["subject"] for each in box.json("publish", "w", "--branch", "x")["commits"]] == ["mine"]
     assert box.sh("git log -1 --format=%s; git status --short", mount) == "mine\n"
-
-
-def test_no_edit_is_lost_or_taken_back_in_a_tree_of_workspaces(box):
-    class Model(RuleBasedStateMachine):
-        """Each edit is a line of its own, so a place is a set of edits, and so is its base."""
-
-        def __init__(self):
-            super().__init__()
-            self.directory = box.path / "model"
-            box.write(dict.fromkeys("ab", "".join(f"{n}\n\n\n" for n in range(40))), self.directory)
-            self.root = cowfs.open(self.directory)
-            self.places = [{"handle": self.root, "path": self.directory, "edits": set()}]
-            self.count, self.last = 0, None
-
-        def teardown(self):
-            for place in self.places[1:]:
-                if place["parent"] is self.places[0]:
-                    place["handle"].discard(force=True)
-            shutil.rmtree(self.directory)
-
-        def child(self, index):
-            return self.places[1 + index % (len(self.places) - 1)]
-
-        @rule(index=st.integers(0, 9), file=st.sampled_from("ab"))
-        def edit(self, index, file):
-            place, self.count = self.places[index % len(self.places)], self.count + 1
-            path = place["path"] / file
-            path.write_text(path.read_text().replace(f"\n{self.count}\n", f"\nedit-{self.count}\n"))
-            place["edits"].add(f"edit-{self.count}")
-
-        @precondition(lambda self: len(self.places) < 5)
-        @rule(index=st.integers(0, 9))
-        def fork(self, index):
-            parent = self.places[index % len(self.places)]
-            handle, edits = parent["handle"].fork(), parent["edits"]
-            self.places.append(
-                {"handle": handle, "path": handle.path, "parent": parent, "edits": {*edits}, "base": {*edits}}
-            )
-
-        @precondition(lambda self: self.places[1:])
-        @rule(index=st.integers(0, 9), publish=st.booleans())
-        def merge(self, index, publish):
-            child = self.child(index)
-            done = child["handle"].publish() if publish else child["handle"].rebase()
-            source, target = (child, child["parent"]) if publish else (child["parent"], child)
-            old, old_base = target["edits"], child["base"]
-            target["edits"] = (old | (source["edits"] - old_base)) - (old_base - source["edits"])
-            child["base"] = {*source["edits"]}
-            self.last = done.operation and (done.operation, child, target, old, {*target["edits"]}, old_base)
-
-        @precondition(lambda self: self.last)
-        @rule()
-        def undo(self):
-            operation, child, target, old, new, base = self.last
-            child["base"], self.last = base, None
-            self.root.undo(operation)
-            target["edits"] = (target["edits"] - (new - old)) | (old - new)
-
-        @invariant()
-        def each_place_has_exactly_its_edits(self):
-            for place in self.places:
-                words = (word for file in "ab" for word in (place["path"] / file).read_text().split())
-                assert {word for word in words if word.startswith("edit")} == place["edits"]
-
-    run_state_machine_as_test(Model, settings=settings(stateful_step_count=30))

@@ -106,6 +106,12 @@ def test_text_merges_byte_exactly_and_modes_merge(box):
         ("file/directory", "echo a > new", "mkdir new; echo b > new/b"),
         ("file/directory", "mkdir new; echo b > new/b", "echo a > new"),
         ("symlink", "ln -s a new", "ln -s b new"),
+        ("rename", "mv text one", "mv text other-name"),
+        ("rename", "rm text", "mv text moved"),
+        ("mode", "chmod 600 text", "chmod 755 text"),
+        ("mode", "echo a > new", "echo a > new; chmod +x new"),
+        ("hard link", "ln text twin", "echo more >> text"),
+        ("binary", "echo 'text -merge' > .gitattributes; sed -i 1d text", "echo more >> text"),
     ],
 )
 def test_a_conflict_changes_nothing_in_the_parent(box, kind, ours, theirs):
@@ -113,6 +119,8 @@ def test_a_conflict_changes_nothing_in_the_parent(box, kind, ours, theirs):
     mount = box.fork()
     box.sh(f"{theirs}; echo harmless > other", mount)
     box.sh(ours)
+    if "gitattributes" in ours:
+        box.sh("cp .gitattributes " + str(mount))
     before, work = files_of(box.root, directories=True), files_of(mount)
     assert [conflict["kind"] for conflict in box.json("publish", "w", code=1)["conflicts"]] == [kind]
     assert files_of(box.root, directories=True) == before

@@ -36,16 +36,19 @@ class Moved(Exception):
 
 
 def entries_to_stage(steps: Sequence[Step]) -> dict[bytes, Entry]:
-    """By staged name, with the present time so that builds notice them."""
+    """By staged name, with the present time so that builds notice them. Hard links share a `link`."""
     now = time.time_ns()
     staged = {}
+    links: dict[object, int] = {}
     for number, step in enumerate(steps):
         if new := step.new:
             owner = step.old or new
-            fresh = replace(new, mtime=now, ctime=now, atime=now, uid=owner.uid, gid=owner.gid)
-            fresh = replace(fresh, mode=new.merged_mode, nlink=1, link=0)
+            fresh = replace(new, mode=new.merged_mode, nlink=1, link=0, uid=owner.uid, gid=owner.gid)
+            fresh.mtime = fresh.ctime = fresh.atime = now
             if new.is_dir:
                 fresh = replace(fresh, mode=fresh.mode | 0o700, content=b"", source_id=b"", nlink=2)
+            elif new.link and new.is_file and new.source_id:
+                fresh.link = links.setdefault((new.link, new.source_id, fresh.mode), len(links) + 1)
             staged[b"%d" % number] = fresh
     return staged
 

@@ -47,9 +47,12 @@ def create_staging(staging: bytes) -> None:
 
 def stage_copies(contents: Contents, staging: bytes, entries: Mapping[bytes, Entry]) -> None:
     """Write the entries out in full. A provider does the same by reference."""
+    first_names: dict[int, bytes] = {}
     with opened(staging) as directory:
         for name, entry in entries.items():
-            if entry.is_symlink:
+            if entry.link and (first := first_names.setdefault(entry.link, name)) != name:
+                os.link(first, name, src_dir_fd=directory, dst_dir_fd=directory)
+            elif entry.is_symlink:
                 os.symlink(contents.whole(entry), name, dir_fd=directory)
             elif entry.is_dir:
                 os.mkdir(name, dir_fd=directory)

@@ -10,12 +10,12 @@ from typing import NoReturn
 
 import cowfs
 from cowfs.cli.output import Output
-from cowfs.errors import Conflicted, CowfsError, Fault, Held, Refused
+from cowfs.errors import CheckFailed, Conflicted, CowfsError, Fault, Held, Refused
 from cowfs.paths import show
 
 _COMMANDS = {
     "fork": "make a workspace from the place you are in, and print its mount path",
-    "agents": "list the workspaces (also: list)",
+    "agents": "draw the tree of workspaces (also: list)",
     "path": "print a workspace's mount path",
     "status": "show what changed in a workspace",
     "diff": "print a workspace's changes as a patch",
@@ -23,6 +23,7 @@ _COMMANDS = {
     "log": "list generations and operations",
     "rebase": "merge the parent's changes into a workspace",
     "publish": "merge a workspace's changes into its parent",
+    "git": "diff or merge agents/NAME, or run git on private history",
     "approve": "at a terminal: allow a held publish",
     "restore": "put a workspace back to a generation",
     "undo": "take back a publish, rebase, restore or discard",
@@ -35,7 +36,7 @@ _COMMANDS = {
     "daemon": "start, stop or inspect mountd",
 }
 _ALIASES = {"list": "agents"}
-_EXIT_CODES = {Conflicted: 1, Held: 1, Refused: 2, Fault: 3}
+_EXIT_CODES = {CheckFailed: 1, Conflicted: 1, Held: 1, Refused: 2, Fault: 3}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,7 +60,7 @@ def run(words: Sequence[str]) -> int:
     split = words.index("--") if "--" in words else len(words)
     out = Output(json="--json" in words[:split])
     try:
-        return _dispatch(words[:split], list(words[split + 1 :]), out)
+        return _dispatch(words[:split], list(words[split:]), out)
     except KeyboardInterrupt:
         out.note("interrupted; an operation that mountd had begun runs to its end")
         return 130
@@ -69,7 +70,7 @@ def run(words: Sequence[str]) -> int:
         return out.failure_code or next(code for kind, code in _EXIT_CODES.items() if isinstance(known, kind))
 
 
-def _dispatch(words: Sequence[str], rest: list[str], out: Output) -> int:
+def _dispatch(words: Sequence[str], tail: list[str], out: Output) -> int:
     listing = "\n".join(f"  {name:9} {summary}" for name, summary in _COMMANDS.items())
     top = _Parser(
         "cowfs",
@@ -96,8 +97,12 @@ def _dispatch(words: Sequence[str], rest: list[str], out: Output) -> int:
     out.failure_code = getattr(command, "FAILURE_CODE", None)
     parser = _Parser(f"cowfs {name}", command.__doc__, f"example:\n  {command.EXAMPLE}")
     command.configure(parser)
-    takes_rest = parser.get_default("rest") is not None
-    arguments = parser.parse_args([*options.words[1:], *(["--", *rest] if rest and not takes_rest else [])])
+    own, rest = options.words[1:], tail[1:]
+    if getattr(command, "TAKES_ALL_WORDS", False):
+        own, rest = {"-h", "--help"} & {*own[:1]}, [word for word in own if word != "--json"] + tail
+    elif rest and parser.get_default("rest") is None:
+        own += tail
+    arguments = parser.parse_args(list(own))
     arguments.rest = rest
     if options.directory is not None:
         cowfs.open(options.directory)

@@ -12,7 +12,11 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="NAME", help="default: agent-1, agent-2, ...")
     parser.add_argument("--at", metavar="DIR", help="mount it here: a new or empty directory")
     parser.add_argument(
-        "--root", metavar="DIR", action="append", default=[], help="fork exactly this directory"
+        "--root",
+        metavar="DIR",
+        action="append",
+        default=[],
+        help="fork exactly this directory; repeat for several",
     )
     parser.add_argument(
         "--from", dest="source", metavar="GEN|REV", help="start from a generation or a git revision"
@@ -20,19 +24,21 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--lazy", action="store_true", help="without git: keep source files in the background"
     )
+    parser.add_argument(
+        "--follow", action="store_true", help="rebase by itself when it is idle and that is clean"
+    )
     parser.add_argument("--keep-all", action="store_true", help="return only once ignored files are kept too")
     parser.add_argument("--allow-other", action="store_true", help="let other users, such as Docker, in")
 
 
 def run(arguments: Namespace, out: Output) -> None:
-    if len(arguments.root) > 1:
-        raise cowfs.Refused("a workspace has one root", "give --root once")
-    place = cowfs.open(arguments.root[0], root=True) if arguments.root else cowfs.open()
+    place = cowfs.open(*arguments.root, root=True) if arguments.root else cowfs.open()
     with out.progress("forking"):
         forked = place.fork(
             arguments.name,
             at=arguments.at,
             source=arguments.source,
+            follow=arguments.follow,
             lazy=arguments.lazy,
             keep_all=arguments.keep_all,
             allow_other=arguments.allow_other,

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import msgspec
 
-from cowfs.errors import Conflicted, CowfsError, Fault, Held
+from cowfs.errors import CheckFailed, Conflicted, CowfsError, Fault, Held
 from cowfs.paths import show
 from cowfs.protocol.results import Change, Commit, Conflict
 
@@ -58,15 +58,17 @@ class Output:
             lines = conflict_lines(error.conflicts)
         if isinstance(error, Held):
             document["plan"] = error.plan
+        if isinstance(error, CheckFailed):
+            document["code"] = error.code
         with suppress(Fault):
             self.result(document, lines)
         self.note(f"error: {error.cause}\nhint: {error.hint}")
 
     @contextmanager
-    def progress(self, text: str) -> Iterator[None]:
-        """On a terminal, a spinner once the wait is long enough to notice."""
+    def progress(self, text: str) -> Iterator[Callable[[], None]]:
+        """On a terminal, a spinner once the wait is long enough to notice. Gives a way to end it early."""
         if not sys.stderr.isatty():
-            yield
+            yield lambda: None
             return
         import threading
 
@@ -79,13 +81,16 @@ class Output:
                 with Console(stderr=True).status(text):
                     done.wait()
 
+        def stop() -> None:
+            done.set()
+            thread.join()
+
         thread = threading.Thread(target=spin)
         thread.start()
         try:
-            yield
+            yield stop
         finally:
-            done.set()
-            thread.join()
+            stop()
 
 
 def at_a_terminal() -> bool:

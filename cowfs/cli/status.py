@@ -27,6 +27,8 @@ def run(arguments: Namespace, out: Output) -> None:
         *change_lines(status.changes),
         *conflict_lines(status.conflicts),
     ]
+    if status.stays:
+        lines.append(f"it does not follow its parent: {status.stays}")
     if status.lost:
         lines.append(f"{count(len(status.lost), 'file')} lost: the root changed them before they were kept")
         lines += [f"lost\t{show(path)}" for path in status.lost[:_LOST_SHOWN]]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from contextlib import ExitStack
 
 from cowfs.commits.inherited import Inheritance, Stripped, strip
 from cowfs.errors import Refused
@@ -66,7 +67,13 @@ def ref_for(parent: Repository, branch: str) -> bytes:
 
 
 def deliver(
-    objects: Objects, private: Repository, parent: Repository, ref: bytes, tip: bytes, old: bytes | None
+    objects: Objects,
+    private: Repository,
+    parent: Repository,
+    ref: bytes,
+    tip: bytes,
+    old: bytes | None,
+    taking_back: ExitStack,
 ) -> None:
     """Copy the objects that the parent lacks, then move `ref` from `old` to `tip`."""
     known = parent.run("for-each-ref", "--format=^%(objectname)")
@@ -80,3 +87,4 @@ def deliver(
         parent.run("update-ref", "-m", "cowfs publish", ref, tip, old or b"")
     except program.GitFailed as error:
         raise Refused(f"cannot set {show(ref)}: {error}", "name another branch") from error
+    taking_back.callback(parent.run, "update-ref", *([ref, old] if old else [b"-d", ref]), tip)

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cowfs.home import INSIDE_EXEC, Home
+from cowfs.home import INSIDE_EXEC, OWN_LEASE, Home
 from cowfs.paths import mentions
 from cowfs.protocol.results import Enclosure
 
 # They would lead git to the parent's repository.
-_GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
 
 class Options(NamedTuple):
@@ -23,27 +23,34 @@ class Options(NamedTuple):
 
 def start_directory(enclosure: Enclosure, options: Options) -> Path:
     """By default in the mount, because a daemon such as Docker resolves $PWD outside our namespace."""
-    top = enclosure.ancestors[0] if options.same_path else enclosure.mount
-    return top / enclosure.subdirectory if (enclosure.mount / enclosure.subdirectory).is_dir() else top
+    start = enclosure.mount / enclosure.subdirectory
+    start = start if start.is_dir() else enclosure.mount
+    if not options.same_path:
+        return start
+    inside = (
+        path / start.relative_to(cover) for path, cover in enclosure.ancestors if start.is_relative_to(cover)
+    )
+    return next(inside, enclosure.ancestors[0][0])
 
 
 def environment(enclosure: Enclosure, options: Options) -> dict[str, str]:
-    ancestors, mount = mentions(*map(os.fsencode, enclosure.ancestors)), os.fsencode(enclosure.mount)
+    covers = {os.fsencode(path): os.fsencode(cover) for path, cover in enclosure.ancestors}
+    ancestors = mentions(*covers)
     env = {
-        name: os.fsdecode(ancestors.sub(lambda _: mount, os.fsencode(value)))
+        name: os.fsdecode(ancestors.sub(lambda match: covers[match[0]], os.fsencode(value)))
         for name, value in options.env.items()
-        if name not in _GIT_LOCATIONS
+        if name not in GIT_LOCATIONS
     }
     env |= {"PWD": str(start_directory(enclosure, options)), "COWFS_WORKSPACE": enclosure.name}
-    env |= {"COWFS_HOME": options.home.path, INSIDE_EXEC: options.home.path}
+    env |= {"COWFS_HOME": options.home.path, INSIDE_EXEC: options.home.path, OWN_LEASE: enclosure.lease}
     return env | {"TMPDIR": "/tmp"} if options.confine else env
 
 
 def bubblewrap_arguments(enclosure: Enclosure, options: Options) -> list[str | Path]:
     arguments: list[str | Path] = ["--die-with-parent"]
     arguments += _confined(enclosure, options) if options.confine else ["--dev-bind", "/", "/"]
-    for path in filter(os.path.isdir, enclosure.ancestors):
-        arguments += ["--bind", enclosure.mount, path]
+    for path, cover in enclosure.ancestors:
+        arguments += ["--bind", cover, path] * (path.is_dir() and cover.is_dir())
     if options.confine:
         arguments += ["--remount-ro", options.home.path]
     return [*arguments, "--chdir", start_directory(enclosure, options)]
@@ -60,7 +67,9 @@ def _confined(enclosure: Enclosure, options: Options) -> list[str | Path]:
     for cache in enclosure.caches:
         path = os.path.realpath(Path(home, *cache.parts[1:]) if cache.parts[:1] == ("~",) else cache)
         arguments += ["--bind-try", path, path]
-    arguments += ["--tmpfs", options.home.path]
+    door = options.home.door(enclosure.id)
+    arguments += ["--tmpfs", options.home.path, "--ro-bind", door, door]
+    arguments += ["--symlink", f"{door}/mountd.sock", options.home.socket]
     for other in enclosure.others:
         if not other.is_relative_to(options.home.path) and os.path.isdir(other):
             arguments += ["--tmpfs", other, "--remount-ro", other]

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Self
@@ -64,6 +64,16 @@ def no_namespace(stderr: bytes) -> Refused:
     )
 
 
+def check_command(command: Sequence[str | os.PathLike[str]]) -> None:
+    if isinstance(command, str) or not command or not command[0]:
+        raise Refused(
+            "a command is a list of words, and the first names a program",
+            'for a script, use ["sh", "-c", script]',
+        )
+    if any("\0" in os.fspath(word) for word in command):
+        raise Refused("a word of the command holds a NUL character", "take it out")
+
+
 class Execution:
     def __init__(
         self,
@@ -71,14 +81,9 @@ class Execution:
         options: Options,
         command: Sequence[str | os.PathLike[str]],
         stdio: Sequence[IO[Any] | None],
+        release: Callable[[], None],
     ) -> None:
-        if isinstance(command, str) or not command or not command[0]:
-            raise Refused(
-                "a command is a list of words, and the first names a program",
-                'for a script, use ["sh", "-c", script]',
-            )
-        if any("\0" in os.fspath(word) for word in command):
-            raise Refused("a word of the command holds a NUL character", "take it out")
+        self._release = release
         self.warnings = []
         if lost := enclosure.lost:
             more = f" and {len(lost) - 1:,} more" if lost[1:] else ""
@@ -122,6 +127,7 @@ class Execution:
         if self.running:
             self.end()
         os.close(self._namespace)
+        self._release()
 
     @property
     def running(self) -> bool:

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 # mountd may die between starting a provider and telling it what to serve.
 _ORDERS_TIMEOUT = 30
 _RETIRE_DELAY = 1.0
+_LONGEST_WAIT = 600
 
 
 class _Operations(NameHandlers, DataHandlers, MetadataHandlers):
@@ -41,6 +42,8 @@ class _Mount:
         self.freezer = Freezer(self.overlay)
         self.relay = Relay(mounting.mount(order.mount, allow_other=order.allow_other))
         self._retired = trio.Event()
+        self._written = trio.Event()
+        self.overlay.journal.on_new_segment = lambda: self._written.set()
         self.overlay.on_lost = self._forget_names
         self.overlay.on_retired = lambda: self._retired.set()
 
@@ -68,15 +71,28 @@ class _Mount:
             case calls.Adopt():
                 self.freezer.adopt(call.tree, call.scratch_files)
             case calls.Stage():
-                directory, now = self.overlay.nodes.find(call.directory), time.time_ns()
-                for name, entry in call.entries.items():
-                    entry.inode = self.overlay.nodes.new_inode()
-                    self.overlay.create(directory, name, entry, now)
+                self._stage(call)
+            case calls.AwaitWrite():
+                # The caller may have left, so its connection is given up now and then.
+                with trio.move_on_after(_LONGEST_WAIT):
+                    while not self.overlay.journal.reaches(call.segment):
+                        self._written = trio.Event() if self._written.is_set() else self._written
+                        await self._written.wait()
             case calls.CountRequests():
                 return self.relay.requests
             case calls.Stop():
                 self.exit()
         return None
+
+    def _stage(self, call: calls.Stage) -> None:
+        directory, now = self.overlay.nodes.find(call.directory), time.time_ns()
+        linked: dict[int, Node] = {}
+        for name, entry in call.entries.items():
+            link, entry.link, entry.inode = entry.link, 0, self.overlay.nodes.new_inode()
+            if link and link in linked:
+                self.overlay.link(linked[link], directory, name, now)
+            else:
+                linked[link] = self.overlay.create(directory, name, entry, now)
 
     async def _delete_retired(self) -> None:
         while True:

@@ -1,15 +1,27 @@
 """What a merge asks the applier to do."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from cowfs.tree.entry import Entry
 
-ConflictKind = Literal["text", "binary", "add/add", "modify/delete", "file/directory", "symlink", "obstacle"]
+ConflictKind = Literal[
+    "text",
+    "binary",
+    "add/add",
+    "modify/delete",
+    "rename",
+    "file/directory",
+    "symlink",
+    "mode",
+    "hard link",
+    "special file",
+    "obstacle",
+]
 
 
-class Step(Struct, array_like=True, frozen=True):
+class Step(Struct, array_like=True, frozen=True, gc=False):
     """Put `new` where `old` is. A directory is only ever made empty or removed when empty."""
 
     path: bytes
@@ -18,15 +30,40 @@ class Step(Struct, array_like=True, frozen=True):
 
     @property
     def is_about_a_directory(self) -> bool:
-        return any(entry and entry.is_dir for entry in (self.old, self.new))
+        return bool((self.old and self.old.is_dir) or (self.new and self.new.is_dir))
+
+
+class Track(NamedTuple):
+    """One file: its name after the merge, and in each of the three trees."""
+
+    path: bytes
+    base: bytes | None
+    ours: bytes | None
+    theirs: bytes | None
+
+    @classmethod
+    def in_place(cls, path: bytes) -> "Track":
+        return cls(path, path, path, path)
+
+
+class Version(Struct, array_like=True, frozen=True):
+    path: bytes
+    mode: int
+    size: int
+    source_id: bytes
 
 
 class Clash(Struct, array_like=True, frozen=True):
-    """A conflict at one path."""
+    """A conflict at one path. Ours is the target."""
 
     path: bytes
     kind: ConflictKind
+    base: Version | None
+    ours: Version | None
+    theirs: Version | None
     lines: tuple[int, int] | None = None
+    # Something that no merge carries is in the way, so no rebase could resolve it.
+    blocks: bool = False
 
 
 class Plan(Struct, frozen=True):
@@ -35,6 +72,8 @@ class Plan(Struct, frozen=True):
     conflicts: list[Clash]
     # The base once the plan is carried out: their source files, and the old base's ignored files.
     base: Entry
+    # New files that went along with a directory that the other side renamed.
+    carried: dict[bytes, bytes] = {}
 
     @property
     def files(self) -> dict[bytes, Entry | None]:

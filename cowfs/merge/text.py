@@ -1,6 +1,8 @@
 """Three-way merge by lines, byte-exact, through `git merge-file`."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from cowfs.git import program
 # Larger files merge as binary ones do: only if one side left them alone.
 MAX_TEXT = 64 << 20
 _MARKER = re.compile(rb"^(<{7}|={7}|>{7})(?: .*|\r)?$", re.MULTILINE)
+_WIDE = {BOM_UTF16_LE: "utf-16-le", BOM_UTF16_BE: "utf-16-be"}
 
 
 class MergedText(NamedTuple):
@@ -21,17 +24,36 @@ def is_binary(data: bytes) -> bool:
     return b"\0" in data[:8000]
 
 
-def merge_text(base: bytes, ours: bytes, theirs: bytes, labels: tuple[str, str]) -> MergedText:
+def as_lines(*texts: bytes) -> tuple[list[bytes], Callable[[bytes], bytes]]:
+    """The texts with line ends that git sees, and the exact way back. It knows neither UTF-16 nor CR."""
+    marks = {text[:2] for text in texts if text}
+    if len(marks) == 1 and (wide := _WIDE.get(mark := marks.pop())) and not any(len(t) % 2 for t in texts):
+        narrow = [text[2:].decode(wide, "surrogatepass").encode(errors="surrogatepass") for text in texts]
+        return narrow, lambda data: mark + data.decode(errors="surrogatepass").encode(wide, "surrogatepass")
+    if not any(b"\n" in text for text in texts) and any(b"\r" in text for text in texts):
+        return [text.replace(b"\r", b"\n") for text in texts], lambda data: data.replace(b"\n", b"\r")
+    return list(texts), lambda data: data
+
+
+def merge_text(
+    base: bytes, ours: bytes, theirs: bytes, labels: tuple[str, str], *, union: bool = False
+) -> MergedText:
     with ExitStack() as stack:
         fds = [stack.enter_context(program.memory_file(data)).fileno() for data in (ours, base, theirs)]
-        names = ["-L", labels[0], "-L", "base", "-L", labels[1]]
-        command = ["merge-file", "-p", *names, *(f"/proc/self/fd/{fd}" for fd in fds)]
+        options = ["-L", labels[0], "-L", "base", "-L", labels[1], *["--union"] * union]
+        command = ["merge-file", "-p", *options, *(f"/proc/self/fd/{fd}" for fd in fds)]
         process = program.start(command, env=program.NO_CONFIG, pass_fds=fds)
         data, stderr = process.communicate()
     # The exit code counts conflicts, up to 127.
     if not 0 <= process.returncode <= 127:
         raise program.GitFailed(stderr)
     return MergedText(data, process.returncode == 0)
+
+
+def has_markers(data: bytes, labels: tuple[str, str]) -> bool:
+    """Those of a merge with these labels. A file may hold others on purpose."""
+    ours, theirs = (re.escape(label.encode()) for label in labels)
+    return bool(re.search(rb"(?m)^(<{7} %s|>{7} %s)\r?$" % (ours, theirs), as_lines(data)[0][0]))
 
 
 def first_conflict(data: bytes) -> tuple[int, int] | None:

@@ -1,12 +1,16 @@
 """Merging their changes since the base into our tree."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
+from stat import S_IFDIR
 
 from msgspec.structs import replace
 
-from cowfs.merge.plan import Clash, ConflictKind, Plan, Step
-from cowfs.merge.text import MAX_TEXT, first_conflict, is_binary, merge_text
-from cowfs.paths import ancestors
+from cowfs.merge.files import driver_for, merge_file
+from cowfs.merge.links import torn_links
+from cowfs.merge.plan import Clash, ConflictKind, Plan, Step, Track, Version
+from cowfs.merge.renames import Side
+from cowfs.merge.tracking import Tracking
+from cowfs.paths import ancestors, chosen_by
 from cowfs.tree.diff import Change, Differ, same
 from cowfs.tree.entry import Entry
 
@@ -19,25 +23,42 @@ def merge_trees(
     theirs: Entry,
     labels: tuple[str, str] = ("ours", "theirs"),
     take_theirs: Container[bytes] | None = None,
+    paths: Collection[bytes] = (),
+    ignored: bool = False,
 ) -> Plan:
-    """`ours` is the target.
+    """`ours` is the target. With `paths`, only their changes there come in; with `ignored`, those files too.
 
     With `take_theirs` no marker is written: a conflict at one of those paths becomes their version,
     and any other leaves ours.
     """
-    merge = _Merge(differ, ours, theirs, labels, take_theirs)
-    incoming = [*differ.source_paths(base, theirs), *_ignored_by_them_alone(differ, base, ours, theirs)]
-    incoming = [c for c in incoming if not (c.new and differ.contents.is_lost(c.new.content))]
-    for change in incoming:
-        merge.path(change)
+    our_changes = list(differ.source_paths(base, ours))
+    changes = [*differ.source_paths(base, theirs), *_ignored_by_them_alone(differ, our_changes, theirs)]
+    if ignored:
+        changes += [c for c in differ.ignored_changes(base, theirs) if not c.new or c.new.can_be_source]
+    changes = [c for c in changes if not (c.new and differ.contents.is_lost(c.new.content))]
+    if paths:
+        changes = _chosen(Side(differ, theirs, changes), paths)
+    advanced = differ.trees.edit(base, {change.path: change.new for change in changes})
+    incoming = Side(differ, advanced, changes)
+    tracking = Tracking(differ.trees, base, Side(differ, ours, our_changes), incoming, take_theirs)
+
+    merge = _Merge(differ, base, ours, theirs, labels, take_theirs)
+    followed = {path for track in tracking.tracks for path in (track.base, track.theirs)}
+    for path, old, new in incoming.changes.values():
+        if path not in followed:
+            merge.file(Track.in_place(path), old, new)
+    for track in tracking.tracks:
+        merge.file(track, merge.find(base, track.base), merge.find(theirs, track.theirs))
+    for track in tracking.conflicts:
+        merge.conflict(track, "rename")
     steps = merge.steps()
-    advanced = differ.trees.edit(base, {change.path: change.new for change in incoming})
-    return Plan(steps, sorted(merge.conflicts.values(), key=lambda clash: clash.path), advanced)
+    conflicts = sorted(merge.conflicts.values(), key=lambda clash: clash.path)
+    return Plan(steps, conflicts, advanced, tracking.carried)
 
 
-def _ignored_by_them_alone(differ: Differ, base: Entry, ours: Entry, theirs: Entry) -> Iterator[Change]:
+def _ignored_by_them_alone(differ: Differ, our_changes: Iterable[Change], theirs: Entry) -> Iterator[Change]:
     """Their edits to files that have become source files on our side only."""
-    for path, old, _ in differ.source_paths(base, ours):
+    for path, old, _ in our_changes:
         if old and old.source_id:
             continue
         new = differ.trees.find(theirs, path)
@@ -45,10 +66,22 @@ def _ignored_by_them_alone(differ: Differ, base: Entry, ours: Entry, theirs: Ent
             yield Change(path, old, new)
 
 
+def _chosen(side: Side, paths: Collection[bytes]) -> list[Change]:
+    """A rename is indivisible, and so is a file's turning into a directory."""
+    chosen = set(filter(chosen_by(paths), side.changes))
+    wanted = side.deleted.keys() if chosen & side.added.keys() else chosen & side.deleted.keys()
+    for pair in side.renames(wanted).items():
+        if not chosen.isdisjoint(pair):
+            chosen.update(pair)
+    above, is_chosen = {directory for path in chosen for directory in ancestors(path)}, chosen_by(chosen)
+    return [change for path, change in side.changes.items() if path in above or is_chosen(path)]
+
+
 class _Merge:
     def __init__(
         self,
         differ: Differ,
+        base: Entry,
         ours: Entry,
         theirs: Entry,
         labels: tuple[str, str],
@@ -56,110 +89,125 @@ class _Merge:
     ) -> None:
         self._differ = differ
         self._trees = differ.trees
+        self._base = base
         self._ours = ours
         self._theirs = theirs
         self._labels = labels
         self._take_theirs = take_theirs
         self._puts: dict[bytes, Step] = {}
         self._deletes: dict[bytes, Step] = {}
+        # For a file of ours that gets a new name, the old one.
+        self._moved_from: dict[bytes, bytes] = {}
         self.conflicts: dict[bytes, Clash] = {}
 
-    def path(self, change: Change) -> None:
-        path = change.path
-        found = self._trees.find(self._ours, path)
-        if found and found.is_dir:
-            found = None
-        base, ours, theirs = map(self._differ.identified, (change.old, found, change.new))
-        if ours is None and change.old and not change.old.source_id:
+    def find(self, tree: Entry, path: bytes | None) -> Entry | None:
+        found = None if path is None else self._trees.find(tree, path)
+        return None if found and found.is_dir else found
+
+    def file(self, track: Track, old: Entry | None, new: Entry | None) -> None:
+        path, identified = track.path, self._differ.identified
+        mine = self.find(self._ours, track.ours)
+        found = mine if track.ours == path else self.find(self._ours, path)
+        base, ours, theirs = identified(old), identified(mine), identified(new)
+        if ours is None and old and not old.source_id:
             # Deleting an ignored file is cleaning up, not a change to merge.
             base = None
-        if same(base, theirs) or same(ours, theirs):
+        settled = same(base, theirs) or same(ours, theirs)
+        if settled and track.ours == path:
             return
-        if found and not found.can_be_source:
-            self._conflict(path, "obstacle")
+        if found and not (found.can_be_source and found is mine):
+            self.conflict(track, "obstacle" if found.can_be_source else "special file", blocks=True)
             return
-        result = theirs if same(base, ours) else self._both_changed(path, base, ours, theirs)
-        if self._take_theirs is not None and path in self.conflicts:
-            if path not in self._take_theirs:
-                return
-            del self.conflicts[path]
-            result = theirs
-        if not same(result, ours):
-            (self._puts if result else self._deletes)[path] = Step(path, found, result)
-
-    def _both_changed(
-        self, path: bytes, base: Entry | None, ours: Entry | None, theirs: Entry | None
-    ) -> Entry | None:
-        """The merged file, or what to leave for the person who resolves the conflict."""
-        if ours is None or theirs is None:
-            self._conflict(path, "modify/delete")
-            return ours or theirs
-        if ours.is_symlink or theirs.is_symlink:
-            self._conflict(path, "symlink")
-            return ours
-        if base is None or base.is_symlink:
-            base = None
-            mode = ours.merged_mode | theirs.merged_mode & 0o111
+        if settled or same(base, ours):
+            result = ours if settled else theirs
         else:
-            # Each bit follows the side that changed it.
-            mode = base.merged_mode ^ (
-                (base.merged_mode ^ ours.merged_mode) | (base.merged_mode ^ theirs.merged_mode)
-            )
-        if ours.source_id == theirs.source_id or (base and base.source_id == theirs.source_id):
-            return replace(ours, mode=mode)
-        if base and base.source_id == ours.source_id:
-            return replace(theirs, mode=mode)
-        return replace(self._merge_lines(path, base, ours, theirs), mode=mode)
+            driver = driver_for(self._differ, self._ours, path)
+            result, kind, lines = merge_file(self._differ, base, ours, theirs, driver, self._labels)
+            if kind and self._take_theirs is not None and path in self._take_theirs:
+                result = theirs
+            elif kind:
+                self.conflict(track, "special file" if new and not new.can_be_source else kind, lines)
+                if self._take_theirs is not None:
+                    return
+        if track.ours == path and same(result, ours):
+            return
+        if result and not ((new and new.source_id) or (mine and mine.source_id)):
+            result = replace(result, source_id=b"")
+        if mine and track.ours and track.ours != path:
+            self._deletes[track.ours] = Step(track.ours, mine, None)
+            self._moved_from[path] = track.ours
+        (self._puts if result else self._deletes)[path] = Step(path, found, result)
 
-    def _merge_lines(self, path: bytes, base: Entry | None, ours: Entry, theirs: Entry) -> Entry:
-        contents = self._differ.contents
-        sides = (base, ours, theirs)
-        too_large = any(side and side.size > MAX_TEXT for side in sides)
-        texts = [contents.whole(side) if side and not too_large else b"" for side in sides]
-        if too_large or any(map(is_binary, texts)):
-            self._conflict(path, "binary" if base else "add/add")
-            return ours
-        data, clean = merge_text(texts[0], texts[1], texts[2], self._labels)
-        if not clean:
-            self.conflicts[path] = Clash(path, "text" if base else "add/add", first_conflict(data))
-        stored, source_id = contents.put(self._differ.algorithm, len(data), [data])
-        return replace(ours, content=stored, source_id=source_id, size=len(data), blocks=-(-len(data) // 512))
+    def conflict(
+        self, track: Track, kind: ConflictKind, lines: tuple[int, int] | None = None, *, blocks: bool = False
+    ) -> None:
+        def version(tree: Entry, path: bytes | None) -> Version | None:
+            if path is None or (entry := self._trees.find(tree, path)) is None:
+                return None
+            source = self._differ.identified(entry)
+            return Version(path, entry.mode, entry.size, source.source_id if source else b"")
 
-    def _conflict(self, path: bytes, kind: ConflictKind) -> None:
-        self.conflicts[path] = Clash(path, kind)
+        base, ours, theirs = map(version, (self._base, self._ours, self._theirs), track[1:])
+        # A rename's conflict may come on top of markers.
+        if earlier := self.conflicts.get(track.path):
+            lines, blocks = lines or earlier.lines, blocks or earlier.blocks
+        self.conflicts[track.path] = Clash(track.path, kind, base, ours, theirs, lines, blocks)
 
     def steps(self) -> list[Step]:
         """Deletions, then the directories that they empty, then new directories, then files."""
-        remove: dict[bytes, Entry] = {}
-        needed: set[bytes] = set()
-        for path in list(self._puts):
-            above = [directory for directory in ancestors(path) if directory not in needed]
-            displaced = self._trees.find(self._ours, path)
-            inside = dict(self._trees.walk(displaced, path)) if displaced and displaced.is_dir else {}
-            in_the_way = [p for p in above if self._stays_a_file(p, self._trees.find(self._ours, p))]
-            blockers = in_the_way or [p for p, entry in inside.items() if self._stays_a_file(p, entry)]
-            if blockers:
-                source = any((e := self._trees.find(self._ours, p)) and e.source_id for p in blockers)
-                self._conflict(
-                    in_the_way[0] if in_the_way else path, "file/directory" if source else "obstacle"
-                )
-                del self._puts[path]
-                continue
-            needed.update(above)
-            remove |= {p: entry for p, entry in inside.items() if entry.is_dir}
+        if self._take_theirs is None:
+            for path in torn_links(self._trees, self._base, self._ours, self._theirs, self._puts):
+                if path not in self.conflicts:
+                    self.conflict(Track.in_place(path), "hard link")
+        while self._drop_blocked():
+            pass
+        needed = {directory for path in self._puts for directory in ancestors(path)}
+        remove = {p: entry for path in self._puts for p, entry in self._displaced(path) if entry.is_dir}
         for path in {directory for deleted in self._deletes for directory in ancestors(deleted)} - needed:
-            ours, theirs = self._trees.find(self._ours, path), self._trees.find(self._theirs, path)
-            if ours and not (theirs and theirs.is_dir):
+            if (ours := self._directory(self._ours, path)) and not self._directory(self._theirs, path):
                 remove[path] = ours
-        make = [p for p in sorted(needed) if not ((ours := self._trees.find(self._ours, p)) and ours.is_dir)]
+        plain = replace(self._theirs, mode=S_IFDIR | 0o755, xattrs=None)
+        make = [path for path in sorted(needed) if not self._directory(self._ours, path)]
         return [
             *self._deletes.values(),
             *(Step(path, remove[path], None) for path in sorted(remove, reverse=True)),
-            *(Step(path, None, self._trees.find(self._theirs, path)) for path in make),
+            *(Step(path, None, self._directory(self._theirs, path) or plain) for path in make),
             *self._puts.values(),
         ]
 
-    def _stays_a_file(self, path: bytes, entry: Entry | None) -> bool:
+    def _drop_blocked(self) -> bool:
+        """Files that would lie below, or in place of, one that stays. True if that makes another stay."""
+        clear: set[bytes] = set()
+        again = False
+        for path in list(self._puts):
+            above = [directory for directory in ancestors(path) if directory not in clear]
+            in_the_way = [
+                p for p in above if p in self._puts or self._stays(p, self._trees.find(self._ours, p))
+            ]
+            blockers = in_the_way or [p for p, entry in self._displaced(path) if self._stays(p, entry)]
+            if not blockers:
+                clear.update(above)
+                continue
+            source = any(
+                p in self._puts or ((e := self.find(self._ours, p)) and e.source_id) for p in blockers
+            )
+            track = Track.in_place(in_the_way[0] if in_the_way else path)
+            self.conflict(track, "file/directory" if source else "obstacle", blocks=not source)
+            del self._puts[path]
+            if path in self._moved_from:
+                del self._deletes[self._moved_from[path]]
+                again = True
+        return again
+
+    def _directory(self, tree: Entry, path: bytes) -> Entry | None:
+        found = self._trees.find(tree, path)
+        return found if found and found.is_dir else None
+
+    def _displaced(self, path: bytes) -> Iterable[tuple[bytes, Entry]]:
+        found = None if self._puts[path].old else self._directory(self._ours, path)
+        return self._trees.walk(found, path) if found else ()
+
+    def _stays(self, path: bytes, entry: Entry | None) -> bool:
         if entry is None or entry.is_dir or path in self._deletes:
             return False
         return not self._differ.contents.is_lost(entry.content)

@@ -34,7 +34,13 @@ class _Level(NamedTuple):
 
 
 def classify(
-    differ: Differ, frozen: Frozen, *, previous: Entry, base: Entry, excludes: bytes, new_rules: bool
+    differ: Differ,
+    frozen: Frozen,
+    *,
+    previous: Entry,
+    base: Entry,
+    excludes: dict[bytes, bytes],
+    new_rules: bool,
 ) -> Classified:
     with ExitStack() as stack:
         classifier = _Classifier(differ, frozen.objects, excludes, stack)
@@ -46,7 +52,7 @@ def classify(
 
 class _Classifier:
     def __init__(
-        self, differ: Differ, objects: dict[bytes, bytes], excludes: bytes, stack: ExitStack
+        self, differ: Differ, objects: dict[bytes, bytes], excludes: dict[bytes, bytes], stack: ExitStack
     ) -> None:
         self._differ = differ
         self._trees = differ.trees
@@ -130,7 +136,8 @@ class _Classifier:
         while top.above and b".git" not in top.tree:
             top = top.above
         if top.path not in self._rules:
-            self._rules[top.path] = IgnoreRules(self._skeleton + top.path, self._excludes, self._stack)
+            excludes = self._excludes.get(b"", self._excludes.get(top.path.partition(b"/")[0], b""))
+            self._rules[top.path] = IgnoreRules(self._skeleton + top.path, excludes, self._stack)
         directory = level.path[len(top.path) :].lstrip(b"/")
         answers = self._rules[top.path].ignored([join(directory, name) for name in names])
         return {name for name, ignored in zip(names, answers, strict=True) if ignored}

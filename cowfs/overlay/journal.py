@@ -7,7 +7,7 @@ A record is its head's length, its data's length and a CRC-32 of both parts, the
 import logging
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from zlib import crc32
 
@@ -83,15 +83,23 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record).decode
 
 
+def segment_file(segment: int) -> str:
+    return f"journal-{segment}"
+
+
 class Journal:
     """Numbered segments. A freeze starts a new one, and so does every start of a provider."""
 
     def __init__(self, scratch: Scratch, first: int) -> None:
         self._scratch = scratch
         self.segment = first
-        self.name = scratch.name(f"journal-{first}")
+        self.name = scratch.name(segment_file(first))
         self._fd: int | None = None
         self._size = 0
+        self.on_new_segment: Callable[[], None] = lambda: None
+
+    def reaches(self, segment: int) -> bool:
+        return self.segment > segment or self._fd is not None
 
     def replay(self) -> Iterator[tuple[Record, int]]:
         """Each record, and where its data starts in the segment that `name` then names."""
@@ -113,6 +121,7 @@ class Journal:
         if self._fd is None:
             self._fd = self._scratch.create(self.name)
             self._scratch.claim(self.name)
+            self.on_new_segment()
         head = _encode(record)
         body = head + data
         try:
@@ -137,5 +146,5 @@ class Journal:
 
     def _advance(self) -> None:
         self.segment += 1
-        self.name = self._scratch.name(f"journal-{self.segment}")
+        self.name = self._scratch.name(segment_file(self.segment))
         self._size = 0

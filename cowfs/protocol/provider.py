@@ -33,6 +33,12 @@ class Stage(_Call, frozen=True):
     entries: dict[bytes, Entry]
 
 
+class AwaitWrite(_Call, frozen=True):
+    """The reply comes once the journal has a record in this segment or a later one."""
+
+    segment: int
+
+
 class CountRequests(_Call, frozen=True):
     pass
 
@@ -41,4 +47,4 @@ class Stop(_Call, frozen=True):
     """There is no reply."""
 
 
-Call = Serve | Freeze | Adopt | Stage | CountRequests | Stop
+Call = Serve | Freeze | Adopt | Stage | AwaitWrite | CountRequests | Stop

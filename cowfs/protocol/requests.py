@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+MAX_ROOTS = 256
+
 
 class Address(Struct, frozen=True):
     """The workspace with this id; else the one of this name; else the place that holds the directory."""
@@ -16,6 +18,14 @@ class Address(Struct, frozen=True):
     is_root: bool = False
     # The directory's, as the caller sees it. Sent only from inside `exec`.
     device: int | None = None
+    # With the directory, the several roots that are meant.
+    more_roots: tuple[Path, ...] = ()
+    # The lease that the caller runs under.
+    lease: str | None = None
+    # The caller's process; by default the one that connects.
+    pid: int | None = None
+    # Set by mountd: the workspace whose door the request came through.
+    confined: str | None = None
 
 
 class Request(Struct, frozen=True, tag=True):
@@ -28,11 +38,26 @@ class Addressed(Request, frozen=True):
 
 class Fork(Addressed, frozen=True):
     name: str | None
-    at: Path | None
-    source: str | None
-    lazy: bool
-    keep_all: bool
-    allow_other: bool
+    at: Path | None = None
+    source: str | None = None
+    lazy: bool = False
+    keep_all: bool = False
+    allow_other: bool = False
+    follow: bool = False
+
+
+class Own(Addressed, frozen=True):
+    """Discard the workspace when the caller's process ends."""
+
+
+class TakeLease(Addressed, frozen=True):
+    purpose: str
+    timeout: float | None
+
+
+class ReleaseLease(Request, frozen=True):
+    workspace: str
+    lease: str
 
 
 class Locate(Addressed, frozen=True):
@@ -62,16 +87,47 @@ class GetLog(Addressed, frozen=True):
 
 
 class Rebase(Addressed, frozen=True):
-    step: Literal["start", "continue", "abort"]
+    ignored: bool
+
+
+class Resolve(Addressed, frozen=True):
+    verb: Literal["rebase", "merge"]
+    step: Literal["add", "continue", "abort"]
+    paths: list[Path] = []
 
 
 class Publish(Addressed, frozen=True):
-    dry_run: bool
+    dry_run: bool = False
+    paths: list[Path] = []
+    ignored: bool = False
+    discard: bool = False
+    # None is the user's default check, and "" is none.
+    check: str | None = None
+    # A conflict gets markers in the parent.
+    markers: bool = False
+    # The throwaway workspace in which the check has passed.
+    trial: str | None = None
+
+
+class GetMerging(Addressed, frozen=True):
+    pass
+
+
+class BeforeGit(Addressed, frozen=True):
+    writes: bool
+    deletes_ignored: bool
+
+
+class AfterGit(Addressed, frozen=True):
+    verb: str
+    generation: str
+    deletes_ignored: bool
 
 
 class PublishBranch(Addressed, frozen=True):
     branch: str
     dry_run: bool
+    discard: bool
 
 
 class Restore(Addressed, frozen=True):
@@ -102,7 +158,8 @@ class Discard(Addressed, frozen=True):
 
 
 class Enclose(Addressed, frozen=True):
-    pass
+    purpose: str
+    confine: bool
 
 
 class GetDaemon(Request, frozen=True):

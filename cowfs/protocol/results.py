@@ -18,6 +18,8 @@ EventKind = Literal[
     "grant",
     "refusal",
     "recovery",
+    "stay",
+    "git",
 ]
 
 
@@ -26,11 +28,28 @@ class Change(Struct, frozen=True):
     status: Literal["added", "modified", "deleted"]
 
 
+class Side(Struct, frozen=True):
+    """What one of the three trees has of a conflict."""
+
+    path: Path
+    # file, symlink, directory or special.
+    type: str
+    # In octal.
+    mode: str
+    size: int
+    # The git blob id of its bytes.
+    id: str | None
+
+
 class Conflict(Struct, frozen=True):
     path: Path
     kind: str
     # The first and last line of the first clash, in the file that was merged into.
     lines: tuple[int, int] | None = None
+    # Ours is the place that was merged into. None where there is no such file.
+    base: Side | None = None
+    ours: Side | None = None
+    theirs: Side | None = None
 
 
 class Located(Struct, frozen=True):
@@ -46,7 +65,9 @@ class Commit(Struct, frozen=True):
 
 
 class Forked(Located, frozen=True):
+    # For several roots, the directory above them.
     root: Path
+    roots: list[Path]
     generation: str
     warnings: list[str]
 
@@ -57,14 +78,25 @@ class Agent(Struct, frozen=True):
     parent: str | None
     state: State
     mount: Path
+    roots: list[Path]
     # Changed source files: its own, and the parent's that it lacks. None if they cannot be told.
     changes: int | None
     behind: int | None
+    # Whether a publish would conflict now, and after that of which siblings it would.
+    conflicts_with_parent: bool
+    conflicts_with: list[str]
+    follow: bool
+    # Why a follower is behind.
+    stays: str | None
+    # Under a lease.
+    busy: bool = False
 
 
 class Agents(Struct, frozen=True):
     root: Path
     agents: list[Agent]
+    # Those that `cowfs git merge` left in the root.
+    conflicts: list[Conflict]
 
 
 class Status(Struct, frozen=True):
@@ -75,6 +107,8 @@ class Status(Struct, frozen=True):
     behind: int | None
     ignored_changed: int
     lost: list[Path]
+    # Why a follower is behind.
+    stays: str | None
 
 
 class Diff(Struct, frozen=True):
@@ -107,6 +141,39 @@ class Rebased(Struct, frozen=True):
     generation: str
     changes: list[Change]
     warnings: list[str] = []
+
+
+class Resolved(Struct, frozen=True):
+    name: str
+    # Only an abort is one.
+    operation: str | None
+    generation: str
+    changes: list[Change]
+    # Those that are not yet marked as resolved.
+    conflicts: list[Conflict]
+    warnings: list[str]
+
+
+class Merging(Struct, frozen=True):
+    under_way: bool
+    conflicts: list[Conflict]
+
+
+class GitPlace(Struct, frozen=True):
+    work_tree: Path
+    # None where git finds a private repository by itself.
+    git_dir: Path | None
+    generation: str | None
+
+
+class Recorded(Struct, frozen=True):
+    operation: str | None
+
+
+class GitRan(Struct, frozen=True):
+    code: int
+    # Set if git changed files.
+    operation: str | None
 
 
 class Restored(Struct, frozen=True):
@@ -149,6 +216,16 @@ class Published(Struct, frozen=True):
     # The workspace's own commits, oldest first. Their changes were published as files.
     commits_left: list[Commit]
     warnings: list[str]
+    # The operation that discarded it afterwards.
+    discarded: str | None = None
+
+
+class Publishing(Struct, frozen=True):
+    """Done; or `command` is to be run in the workspace `trial`; or, with neither, start over."""
+
+    published: Published | None
+    trial: str | None = None
+    command: str = ""
 
 
 class PublishedBranch(Struct, frozen=True):
@@ -160,6 +237,7 @@ class PublishedBranch(Struct, frozen=True):
     commit: str | None
     commits: list[Commit]
     warnings: list[str]
+    discarded: str | None = None
 
 
 class Provider(Struct, frozen=True):
@@ -183,12 +261,14 @@ class Daemon(Struct, frozen=True):
 class Enclosure(Struct, frozen=True):
     """What `exec` must know of a workspace."""
 
+    id: str
     name: str
     mount: Path
+    lease: str
     # Where the caller is, from the top of its root or workspace.
     subdirectory: Path
-    # The root, then each workspace down to the parent.
-    ancestors: list[Path]
+    # The roots, then each workspace down to the parent: its path, and what of the mount covers it.
+    ancestors: list[tuple[Path, Path]]
     others: list[Path]
     private_git: Path
     pools: Path

@@ -70,10 +70,15 @@ async def _exactly(stream: trio.SocketStream, size: int) -> bytearray:
     return data
 
 
+def peer(stream: trio.SocketStream) -> tuple[int, int]:
+    """Its pid and uid."""
+    pid, uid, _ = struct.unpack("3I", stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, uid
+
+
 async def answer(stream: trio.SocketStream, kind: Any, handle: Callable[[Any], Awaitable[object]]) -> None:
     """Serve one request of the type `kind`. It runs to its end even if the caller leaves."""
-    _, uid, _ = struct.unpack("3I", stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    if uid != os.geteuid():
+    if peer(stream)[1] != os.geteuid():
         return
     with suppress(Closed):
         body = await receive(stream)

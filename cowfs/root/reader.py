@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
-from cowfs.linux import directory_identity, shared_mappings
+from cowfs.linux import directory_identity
+from cowfs.mappings import shared_mappings
 from cowfs.paths import within
 from cowfs.root.keeper import Keeper, Offer
 from cowfs.root.scan import Scan, Surroundings

@@ -24,23 +24,25 @@ def _matches(contents: Contents, entry: Entry | None, pattern: bytes) -> bool:
 
 
 @lru_cache(1 << 14)
-def dependency_files(trees: Trees, contents: Contents, directory: Stored, old: bytes) -> list[bytes]:
-    """Those of make's .d files in `directory` that name `old`."""
-    pattern = re.escape(spelling.make(old, b"") + b"/")
+def dependency_files(
+    trees: Trees, contents: Contents, directory: Stored, old: tuple[bytes, ...]
+) -> list[bytes]:
+    """Those of make's .d files in `directory` that name one of `old`."""
+    pattern = b"|".join(re.escape(spelling.make(path, b"") + b"/") for path in old)
     children = trees.load(directory).items()
     return [name for name, entry in children if name.endswith(b".d") and _matches(contents, entry, pattern)]
 
 
 @lru_cache(64)
 def stale_fingerprints(
-    trees: Trees, contents: Contents, profile: Stored, old: bytes, target: bytes
+    trees: Trees, contents: Contents, profile: Stored, old: tuple[bytes, ...], target: bytes
 ) -> list[bytes]:
     """In a directory such as target/debug: the records of crates that have `old` built in."""
-    children = trees.load(profile)
+    children, places = trees.load(profile), b"(?:%s)" % b"|".join(map(re.escape, old))
     # Such as env!("CARGO_MANIFEST_DIR"), which cargo does not count among a crate's inputs.
-    built_in = rb"# env-dep:CARGO_[\w-]+=" + re.escape(old)
+    built_in = rb"# env-dep:CARGO_[\w-]+=" + places
     # A build script that watches sources by their absolute path. cargo itself follows a moved target.
-    watched = rb"(?!%s/)%s/" % (re.escape(target), re.escape(old))
+    watched = rb"(?!%s/)%s/" % (re.escape(target), places)
     stale = [
         name.removesuffix(b".d")
         for directory in (b"deps", b"examples")

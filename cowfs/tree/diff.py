@@ -1,12 +1,12 @@
 """What differs between two trees. Equal subtrees are never opened."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cowfs.paths import STAGING, ancestors, is_git, join
+from cowfs.git import patch
+from cowfs.paths import STAGING, is_git, join
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import STAND_IN_LENGTH, Entry, InRoot
 from cowfs.tree.trees import Trees
@@ -33,10 +33,9 @@ class Differ:
         trees: Trees,
         contents: Contents,
         algorithm: str,
-        hides: Callable[[Change], bool] = lambda change: False,
+        hidden: Sequence[Callable[[Change], bool]] = (),
     ) -> None:
-        self.exclude: re.Pattern[bytes] | None = None
-        self._hides = hides
+        self._hidden = hidden
         self.trees = trees
         self.contents = contents
         self.algorithm = algorithm
@@ -52,14 +51,16 @@ class Differ:
             return not (one and one.source_id) and not (other and other.source_id)
 
         changes = self._walk(old, new, equal)
-        return (
-            each
-            for each in changes
-            if not equal(each.old, each.new) and not self.excludes(each.path) and not self._hides(each)
-        )
+        return (each for each in changes if not equal(each.old, each.new) and not self._hides(each))
 
-    def excludes(self, path: bytes) -> bool:
-        return self.exclude is not None and any(map(self.exclude.match, (path, *ancestors(path))))
+    def _hides(self, change: Change) -> bool:
+        return bool(self._hidden) and any(test(change) for test in self._hidden)
+
+    def versions(self, entries: Iterable[tuple[bytes, Entry | None]]) -> Iterator[patch.Version]:
+        for path, entry in entries:
+            if entry:
+                chunks = self.contents.chunks(entry.content, entry.size)
+                yield patch.Version(path, entry.git_mode, entry.size, chunks)
 
     def changes(self, old: Entry, new: Entry) -> list[Change]:
         """Changes to source files. A file that only became ignored, or ceased to be, is unchanged."""
@@ -74,6 +75,8 @@ class Differ:
 
     def identified(self, entry: Entry | None) -> Entry | None:
         """The entry as a source file; None if it is lost or cannot be one."""
+        if entry and len(entry.source_id) > STAND_IN_LENGTH and not entry.is_dir:
+            return entry
         if entry and len(entry.source_id) == STAND_IN_LENGTH:
             entry = replace(entry, source_id=b"")
         try:
@@ -84,7 +87,8 @@ class Differ:
     def ignored_changes(self, old: Entry, new: Entry) -> Iterator[Change]:
         for change in self._walk(old, new, _untouched):
             is_source = any(entry and entry.source_id for entry in (change.old, change.new))
-            if not is_source and not any(is_git(n) or n.startswith(STAGING) for n in change.path.split(b"/")):
+            reserved = any(is_git(name) or name.startswith(STAGING) for name in change.path.split(b"/"))
+            if not is_source and not reserved and not self._hides(change):
                 yield change
 
     def lost(self, tree: Entry, root: Entry | None) -> Iterator[bytes]:

@@ -6,6 +6,8 @@ from stat import S_IFLNK, S_IFMT, S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
 from blake3 import blake3
 from msgspec import Struct
 
+from cowfs.paths import Layout
+
 STAND_IN_LENGTH = 16
 
 
@@ -115,8 +117,8 @@ Tree = dict[bytes, Entry]
 class Generation(Struct, array_like=True, frozen=True):
     tree: Entry
     base: Entry
-    # The root or workspace, and the path that its files may name.
+    # The root or workspace, and the paths that its files may name.
     place: str
-    path: bytes
+    layout: Layout
     # For each repository, by its directory: the commit that the base stands on.
     commits: dict[bytes, bytes | None]

@@ -11,7 +11,7 @@ from urllib.parse import quote_from_bytes
 
 from msgspec.structs import replace
 
-from cowfs.paths import join, mentions, show, split, within
+from cowfs.paths import Layout, join, located, mentions, show, split, within
 from cowfs.tree import build_records, spelling
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import Entry, Stored
@@ -44,10 +44,10 @@ class Relocated(NamedTuple):
 
 
 def relocate(
-    trees: Trees, contents: Contents, tree: Entry, old: bytes, new: bytes, *, source_only: bool = False
+    trees: Trees, contents: Contents, tree: Entry, old: Layout, new: Layout, *, source_only: bool = False
 ) -> Relocated:
     """`tree`, which was at `old`, as it must be at `new`."""
-    if old in (new, b"/"):
+    if old in (new, {b"": b"/"}):
         return Relocated(tree, [])
     relocation = _Relocation(trees, contents, old, new)
     for path, directory in trees.anchored(tree, source_only=source_only):
@@ -59,12 +59,17 @@ def relocate(
 
 
 class _Relocation:
-    def __init__(self, trees: Trees, contents: Contents, old: bytes, new: bytes) -> None:
+    def __init__(self, trees: Trees, contents: Contents, old: Layout, new: Layout) -> None:
         self._trees = trees
         self._contents = contents
         self._old = old
-        self._new = new
-        self._mentions = mentions(old, quote_from_bytes(old).encode(), spelling.make(old, b""))
+        self._moves = {path: new[prefix] for prefix, path in old.items()}
+        self._spelled = {
+            spelled: to
+            for path, to in self._moves.items()
+            for spelled in (path, quote_from_bytes(path).encode(), spelling.make(path, b""))
+        }
+        self._mentions = mentions(*self._spelled)
         self._passed_over: list[bytes] = []
         self.edits: dict[bytes, Entry | None] = {}
         self.warnings: list[str] = []
@@ -83,9 +88,9 @@ class _Relocation:
         if b"CMakeCache.txt" in children:
             self._in_source_build(path, directory)
         assert isinstance(directory.content, Stored)
-        looked_up = self._trees, self._contents, directory.content, self._old
+        looked_up = self._trees, self._contents, directory.content, tuple(self._moves)
         if b".fingerprint" in children and not directory.source_id:
-            stale = build_records.stale_fingerprints(*looked_up, join(self._old, path))
+            stale = build_records.stale_fingerprints(*looked_up, located(self._old, path) or path)
             self.edits |= {join(path, record): None for record in stale}
             self._passed_over.append(path)
             return
@@ -105,7 +110,7 @@ class _Relocation:
         self.edits |= {join(path, name): None for name in generated if not children[name].source_id}
         self._passed_over.append(join(path, b"CMakeFiles"))
         self.warnings.append(
-            f"the CMake build in {show(path or b'.')} is for {show(self._old)}: "
+            f"the CMake build in {show(path or b'.')} is for its old place: "
             + ("delete CMakeCache.txt and " if children[b"CMakeCache.txt"].source_id else "")
             + "configure it again before you build"
         )
@@ -131,15 +136,15 @@ class _Relocation:
         if b"\0" in old or not self._mentions.search(old):
             return
         shebang, body = b"", old
-        if old.startswith(b"#!" + self._old + b"/"):
-            line, _, body = old.partition(b"\n")
-            shebang = self._shebang(line[2 + len(self._old) :])
+        line, _, rest = old.partition(b"\n")
+        if line.startswith(b"#!") and (move := self._move(line[2:])):
+            shebang, body = self._shebang(*move), rest
         if shebang or path.endswith(b".py"):
             spell = spelling.python
 
         def spelled(match: re.Match[bytes]) -> bytes:
             line = body[body.rfind(b"\n", 0, match.start()) + 1 : match.start()]
-            return spell(self._new, line.removeprefix(b"'''exec' "))
+            return spell(self._spelled[match[0]], line.removeprefix(b"'''exec' "))
 
         data = shebang + self._mentions.sub(spelled, body)
         self._replace(path, entry, Stored(self._contents.store.put(data)), len(data))
@@ -151,16 +156,19 @@ class _Relocation:
                 file: None for file, found in self._glob(top_path, top, compiled) if not found.source_id
             }
 
-    def _shebang(self, rest: bytes) -> bytes:
-        if len(self._new + rest) < _MAX_SHEBANG and not re.search(rb"\s", self._new):
-            return b"#!%s%s\n" % (self._new, rest)
+    def _move(self, path: bytes) -> tuple[bytes, bytes] | None:
+        """The new place of the root that `path` lies in, and the rest of it."""
+        return next(((new, path[len(old) :]) for old, new in self._moves.items() if within(path, old)), None)
+
+    def _shebang(self, new: bytes, rest: bytes) -> bytes:
+        if len(new + rest) < _MAX_SHEBANG and not re.search(rb"\s", new):
+            return b"#!%s%s\n" % (new, rest)
         # The kernel cannot read this one. To sh the next line is a command, and to Python a string.
-        return b"#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n" % (spelling.shell(self._new, b""), rest)
+        return b"#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n" % (spelling.shell(new, b""), rest)
 
     def _symlink(self, path: bytes, entry: Entry) -> None:
-        target = self._contents.whole(entry)
-        if within(target, self._old):
-            target = self._new + target[len(self._old) :]
+        if move := self._move(self._contents.whole(entry)):
+            target = b"".join(move)
             self._replace(path, entry, target, len(target))
             if entry.source_id:
                 self.warnings.append(

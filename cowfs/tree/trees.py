@@ -76,14 +76,17 @@ class Trees:
             entry = self.children(entry).get(name)
         return entry
 
-    def walk(self, entry: Entry, path: bytes = b"") -> Iterator[tuple[bytes, Entry]]:
-        """`entry` and everything below it, parents first."""
+    def walk(
+        self, entry: Entry, path: bytes = b"", only: Callable[[Entry], bool] | None = None
+    ) -> Iterator[tuple[bytes, Entry]]:
+        """`entry` and everything below it, parents first. What fails `only` is neither given nor opened."""
         stack = [(path, entry)]
         while stack:
             path, entry = stack.pop()
             yield path, entry
             if S_ISDIR(entry.mode):
-                stack += [(join(path, name), child) for name, child in self.children(entry).items()]
+                children = self.children(entry).items()
+                stack += [(join(path, name), child) for name, child in children if not only or only(child)]
 
     def anchored(self, top: Entry, *, source_only: bool = False) -> Iterator[tuple[bytes, Entry]]:
         """The anchored directories, parents first. No other is opened."""

@@ -1,13 +1,9 @@
-import os
-from collections.abc import Iterator
-from pathlib import Path
-
 import trio
 
 from cowfs.errors import Refused
 from cowfs.git import patch
-from cowfs.paths import quote, show, within
-from cowfs.protocol.requests import Address, GetDiff
+from cowfs.paths import quote, within
+from cowfs.protocol.requests import GetDiff
 from cowfs.protocol.results import Diff
 from cowfs.tree.entry import Entry
 from mountd import reporting
@@ -19,27 +15,20 @@ _OPTIONS = {"patch": ("--patch", "--binary"), "stat": ("--stat",)}
 
 
 async def diff(ctx: Context, request: GetDiff) -> Diff:
-    found = await ctx.lineage.find_workspace(request.address)
-    paths = [path_in_tree(ctx, found, request.address, path) for path in request.paths]
+    found = await ctx.addresses.find_workspace(request.address)
+    paths = [ctx.addresses.path_in(found, request.address, path) for path in request.paths]
     other = await _against(ctx, found, request.against) if request.against is not None else None
     async with ctx.locks.hold(found.id):
         workspace = await capture_workspace(ctx, found.id)
     differ = ctx.differ(workspace)
-
-    def versions(entries: list[tuple[bytes, Entry | None]]) -> Iterator[patch.Version]:
-        for path, entry in entries:
-            if entry:
-                yield patch.Version(
-                    path, entry.git_mode, entry.size, ctx.contents.chunks(entry.content, entry.size)
-                )
 
     def compare() -> Diff:
         changes = differ.changes(other or workspace.base, workspace.tree)
         changes = [each for each in changes if not paths or any(within(each.path, path) for path in paths)]
         text = b""
         if changes and request.format != "none":
-            old = versions([(each.path, each.old) for each in changes])
-            new = versions([(each.path, each.new) for each in changes])
+            old = differ.versions([(each.path, each.old) for each in changes])
+            new = differ.versions([(each.path, each.new) for each in changes])
             text = patch.render(old, new, differ.algorithm, _OPTIONS[request.format])
         return Diff(reporting.changes(changes), text)
 
@@ -47,7 +36,7 @@ async def diff(ctx: Context, request: GetDiff) -> Diff:
 
 
 async def _against(ctx: Context, workspace: Workspace, text: str) -> Entry:
-    other = ctx.lineage.named(ctx.lineage.root_of(workspace), text)
+    other = ctx.lineage.named([ctx.lineage.root_of(workspace)], text)
     if other is None:
         if generation := ctx.history.find(workspace, text):
             return generation.tree
@@ -57,14 +46,3 @@ async def _against(ctx: Context, workspace: Workspace, text: str) -> Entry:
         )
     async with ctx.locks.hold(other.id):
         return (await capture_workspace(ctx, other.id)).tree
-
-
-def path_in_tree(ctx: Context, workspace: Workspace, address: Address, path: Path) -> bytes:
-    """As in git, a path is relative to the caller's directory; for a handle, to the top."""
-    start = workspace.path if address.id else os.fsencode(address.directory)
-    absolute = os.path.normpath(os.path.join(start, os.fsencode(path)))
-    root = ctx.lineage.root_of(workspace)
-    for top in (*(each.path for each in ctx.lineage.workspaces(root.id)), root.path):
-        if within(absolute, top):
-            return absolute[len(top) :].lstrip(b"/")
-    raise Refused(f"{show(path)} is outside the project", "name a path inside it")

@@ -1,7 +1,11 @@
 from cowfs.protocol.requests import GetLog
 from cowfs.protocol.results import Log
 from mountd.context import Context
+from mountd.records import Workspace
 
 
 async def log(ctx: Context, request: GetLog) -> Log:
-    return Log(ctx.history.events(await ctx.lineage.find(request.address)))
+    place = await ctx.addresses.find(request.address)
+    places = [place] if isinstance(place, Workspace) else ctx.addresses.roots_seen(request.address, place)
+    events = [event for each in places for event in ctx.history.events(each)]
+    return Log(sorted(events, key=lambda event: event.time, reverse=True))

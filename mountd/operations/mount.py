@@ -20,7 +20,7 @@ def _located(ctx: Context, workspace: Workspace) -> Located:
 
 
 async def locate(ctx: Context, request: Locate) -> Located:
-    workspace = await ctx.lineage.find_workspace(request.address)
+    workspace = await ctx.addresses.find_workspace(request.address)
     if workspace.mounted and not ctx.supervisor.running(workspace):
         async with ctx.locks.hold(workspace.id):
             workspace = await ctx.supervisor.revive(workspace.id)
@@ -28,7 +28,7 @@ async def locate(ctx: Context, request: Locate) -> Located:
 
 
 async def unmount(ctx: Context, request: Unmount) -> Located:
-    workspace = await ctx.lineage.find_workspace(request.address)
+    workspace = await ctx.addresses.find_workspace(request.address)
     force = request.force or called_from_inside(request.address.directory, workspace)
     async with ctx.locks.hold(workspace.id):
         workspace = replace(await take_down(ctx, workspace.id, even_if_busy=force), mounted=False)
@@ -37,7 +37,7 @@ async def unmount(ctx: Context, request: Unmount) -> Located:
 
 
 async def mount(ctx: Context, request: Mount) -> Located:
-    found = await ctx.lineage.find_workspace(request.address)
+    found = await ctx.addresses.find_workspace(request.address)
     async with ctx.locks.hold(found.id):
         before = await ctx.supervisor.revive(found.id)
         path = os.fsencode(request.at) if request.at else before.path
@@ -52,7 +52,7 @@ async def mount(ctx: Context, request: Mount) -> Located:
         before = await capture_workspace(ctx, before.id)
         made = not os.path.exists(path) or (path == before.path and before.made_mount_point)
         workspace = replace(before, path=path, made_mount_point=made, mounted=True)
-        workspace, _ = await trio.to_thread.run_sync(relocated, ctx, workspace, before.path)
+        workspace, _ = await trio.to_thread.run_sync(relocated, ctx, workspace, before.layout)
         await ctx.lineage.save(workspace)
         try:
             await ctx.supervisor.provider(workspace)

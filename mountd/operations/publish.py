@@ -1,115 +1,85 @@
-from contextlib import suppress
 from functools import partial
 
 import trio
-from msgspec.structs import replace
 
 from cowfs.errors import Conflicted, Refused
-from cowfs.git.objects import objects_of
-from cowfs.git.program import GitFailed
-from cowfs.merge.trees import merge_trees
-from cowfs.paths import show, within
+from cowfs.protocol import wire
 from cowfs.protocol.requests import Publish
-from cowfs.protocol.results import Commit, Published
-from mountd import reporting
-from mountd.applying import apply
-from mountd.capturing import capture_place, capture_workspace
+from cowfs.protocol.results import Publishing
+from cowfs.settings import load_settings
+from mountd.capturing import capture_workspace
 from mountd.context import Context
-from mountd.git_checks import check_parent, check_resolved
+from mountd.discarding import discard_published
+from mountd.git_checks import check_resolved
 from mountd.holds import check_holds
-from mountd.merging import as_seen_from, check_mergeable, check_obstacles, until_still
-from mountd.records import Operation, Workspace, new_id
-from mountd.reversing import merged
-from mountd.starting import heads_of
+from mountd.locks import queue_of
+from mountd.merging import check_mergeable, check_whole, until_still
+from mountd.publishing import land, plan_publish
+from mountd.records import Workspace
+from mountd.trials import set_up_trial
+
+_QUEUE_POLL = 0.05
 
 
-async def publish(ctx: Context, request: Publish) -> Published:
-    child = await ctx.lineage.own_child(request.address, "publish")
-    async with ctx.locks.hold(child.parent, child.id):
-        child = ctx.lineage.workspace(child.id)
-        check_mergeable(ctx, child, "publish")
-        if child.from_revision:
-            raise Refused(
-                f"{child.name} was forked from a git revision, not from its parent's files",
-                f"run `cowfs publish {child.name} --branch BRANCH`, or rebase it first",
-            )
-        child = await capture_workspace(ctx, child.id)
-        await trio.to_thread.run_sync(check_resolved, ctx, child)
-        return await until_still(partial(_attempt, ctx, child.id, request))
+async def publish(ctx: Context, request: Publish) -> Publishing:
+    child = await ctx.addresses.own_child(request.address, "publish")
+    if request.trial is not None:
+        async with ctx.locks.hold(child.parent, child.id):
+            return await until_still(partial(_after_the_check, ctx, child.id, request))
+    async with ctx.locks.hold(*[queue_of(child.parent)] * (not request.dry_run)):
+        while not request.dry_run and any(each.trial for each in ctx.lineage.children(child.parent)):
+            if ctx.stopping:
+                raise wire.Stopping("mountd is stopping", "try again")
+            await trio.sleep(_QUEUE_POLL)
+        async with ctx.locks.hold(child.parent, child.id):
+            await _check_ready(ctx, ctx.lineage.workspace(child.id), request)
+            return await until_still(partial(_attempt, ctx, child.id, request))
 
 
-async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) -> Published:
-    child = ctx.lineage.workspace(id)
-    differ = ctx.differ(child)
-    touched = await trio.to_thread.run_sync(
-        lambda: [c.path for c in differ.source_paths(child.base, child.tree)]
-    )
-    parent, ours = await capture_place(ctx, child.parent, [*touched, *moved])
-    await trio.to_thread.run_sync(check_parent, ctx, child)
-    differ = ctx.merge_differ(child)
-    # Finishing an interrupted publish may have moved its base.
-    child = ctx.lineage.workspace(id)
-    theirs = await as_seen_from(ctx, child.tree, child, parent)
-    plan = await trio.to_thread.run_sync(
-        partial(merge_trees, differ, base=child.base, ours=ours, theirs=theirs)
-    )
-    check_obstacles(plan, parent, f"publish {child.name}")
-    if plan.conflicts:
-        raise Conflicted(
-            f"cannot publish {child.name}: {reporting.describe(plan.conflicts)}",
-            f"run `cowfs rebase {child.name}`, resolve it there, and publish again",
-            reporting.conflicts(plan.conflicts),
+async def _check_ready(ctx: Context, child: Workspace, request: Publish) -> None:
+    check_mergeable(ctx, child, "publish")
+    if child.trial:
+        raise Refused(f"{child.name} is the throwaway workspace of a check", "let the check end")
+    if child.from_revision:
+        raise Refused(
+            f"{child.name} was forked from a git revision, not from its parent's files",
+            f"run `cowfs publish {child.name} --branch BRANCH`, or rebase it first",
         )
-    await check_holds(ctx, child, plan, dry_run=request.dry_run)
-    left = await trio.to_thread.run_sync(
-        lambda: sum(1 for _ in differ.ignored_changes(plan.base, child.tree))
-    )
-    operation = new_id() if plan.steps and not request.dry_run else None
-    before, after = None, replace(child, base=plan.base, inherited=child.inherited or child.base)
-    if child.unrestored:
-        sent = {change.path: change.new for change in differ.source_paths(child.base, plan.base)}
-        after = replace(after, unrestored=ctx.trees.edit(child.unrestored, sent))
-    if operation:
-        before = ctx.history.generation(
-            parent, ours, await trio.to_thread.run_sync(heads_of, ctx, parent, ours)
-        )
-        events = [
-            ctx.history.event(parent, "publish", before, operation, f"from {child.name}"),
-            ctx.history.event(child, "publish", ctx.history.generation(child, child.tree), operation),
-            ctx.history.operation(
-                child, Operation(operation, "publish", [child.id], await merged(ctx, ours, plan, child, []))
-            ),
-        ]
-        await apply(ctx, parent, plan.steps, operation, after, events)
-    elif plan.base != child.base and not request.dry_run:
-        await ctx.lineage.save(after)
-    warnings = await trio.to_thread.run_sync(_warnings, ctx, child, touched)
-    commits = await trio.to_thread.run_sync(_own_commits, ctx, child)
-    return Published(child.name, operation, reporting.changes(plan.steps), left, before, commits, warnings)
+    if not request.paths and not request.dry_run:
+        ctx.leases.check_idle(child, besides=request.address.lease, otherwise="publish only some paths")
+    child = await capture_workspace(ctx, child.id)
+    check_whole(ctx, child, "publish")
+    await trio.to_thread.run_sync(check_resolved, ctx, child)
 
 
-def _warnings(ctx: Context, child: Workspace, touched: list[bytes]) -> list[str]:
-    excluded = filter(ctx.merge_differ(child).excludes, touched)
-    one_sided = ctx.git.unpopulated(child).submodules
-    added = ctx.git.git_files(child.tree).keys() - {record.prefix for record in child.repositories}
-    return [
-        *(f"left {show(path)}, which the `exclude` setting covers" for path in excluded),
-        *(f"left the submodule {show(prefix)}, which only one side has checked out" for prefix in one_sided),
-        *(
-            f"the new submodule {show(prefix)} comes as plain files; --branch hands it over as a submodule"
-            for prefix in sorted(added)
-            if any(within(path, prefix) for path in touched)
-        ),
-    ]
+async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) -> Publishing:
+    planned = await plan_publish(ctx, id, ctx.lineage.workspace(id).tree, request, moved)
+    approval = await check_holds(ctx, planned.child, planned.ours, planned.plan)
+    command = load_settings().check if request.check is None and not request.dry_run else request.check
+    if command and planned.plan.steps and not planned.plan.conflicts:
+        trial = await set_up_trial(ctx, planned, request)
+        result = Publishing(None, trial, command)
+    else:
+        try:
+            published = await land(ctx, planned, dry_run=request.dry_run)
+        except Conflicted:
+            # Its files are in.
+            ctx.approvals.use(approval)
+            raise
+        result = Publishing(await discard_published(ctx, request, id, planned.tree, published))
+    if not request.dry_run and (result.published or result.trial):
+        ctx.approvals.use(approval)
+    return result
 
 
-def _own_commits(ctx: Context, child: Workspace) -> list[Commit]:
-    found = []
-    for record in child.repositories:
-        repository = ctx.git.repository(child, record)
-        # The files are published by now, whatever state the workspace has left its repository in.
-        with suppress(GitFailed):
-            if (head := repository.commit("HEAD")) != record.base.commit:
-                with objects_of(repository) as objects:
-                    found += reporting.commits(objects.commits(head, record.base.commit))
-    return found
+async def _after_the_check(ctx: Context, id: str, request: Publish, moved: list[bytes]) -> Publishing:
+    """The same three trees give the same merge. With any other, the caller starts over."""
+    trial, child = ctx.lineage.workspace(request.trial or ""), ctx.lineage.workspace(id)
+    check_mergeable(ctx, child, "publish")
+    if not trial.trial or (trial.trial.workspace, trial.trial.base) != (id, child.base):
+        return Publishing(None)
+    planned = await plan_publish(ctx, id, trial.trial.tree, request, moved)
+    if planned.ours.source_id != trial.base.source_id:
+        return Publishing(None)
+    published = await land(ctx, planned, dry_run=request.dry_run)
+    return Publishing(await discard_published(ctx, request, id, planned.tree, published))

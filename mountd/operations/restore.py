@@ -5,25 +5,23 @@ from msgspec.structs import replace
 
 from cowfs.errors import Refused
 from cowfs.merge.trees import merge_trees
-from cowfs.paths import quote, show, within
+from cowfs.paths import chosen_by, quote, show
 from cowfs.protocol.requests import Restore
 from cowfs.protocol.results import Restored
 from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Generation
-from cowfs.tree.relocation import relocate
 from mountd import reporting
 from mountd.applying import apply
 from mountd.capturing import capture_workspace
 from mountd.context import Context
-from mountd.merging import check_no_conflicts, check_obstacles, until_still
-from mountd.operations.diff import path_in_tree
+from mountd.merging import as_seen_from, check_no_conflicts, check_obstacles, until_still
 from mountd.records import Operation, new_id
 from mountd.reversing import merged
 
 
 async def restore(ctx: Context, request: Restore) -> Restored:
-    child = await ctx.lineage.find_workspace(request.address)
-    paths = [path_in_tree(ctx, child, request.address, path) for path in request.paths]
+    child = await ctx.addresses.find_workspace(request.address)
+    paths = [ctx.addresses.path_in(child, request.address, path) for path in request.paths]
     generation = ctx.history.find(child, request.generation)
     if generation is None:
         raise Refused(
@@ -31,7 +29,7 @@ async def restore(ctx: Context, request: Restore) -> Restored:
             f"copy 6 or more characters of one from `cowfs log {child.name}`",
         )
     async with ctx.locks.hold(child.id):
-        check_no_conflicts(ctx.lineage.workspace(child.id), "restore")
+        check_no_conflicts(ctx, child, f"restore {child.name}")
         return await until_still(lambda _: _attempt(ctx, child.id, generation, paths or [b""]))
 
 
@@ -40,15 +38,12 @@ async def _attempt(ctx: Context, id: str, generation: Generation, paths: list[by
     for path in paths:
         if not any(ctx.trees.find(tree, path) for tree in (child.tree, generation.tree)):
             raise Refused(f"{show(path)} is neither in {child.name} nor in that generation", "check the path")
-    algorithm = ctx.lineage.root_of(child).algorithm
-    differ = Differ(
-        ctx.trees, ctx.contents, algorithm, lambda change: not any(within(change.path, p) for p in paths)
-    )
+    algorithm, is_chosen = ctx.lineage.root_of(child).algorithm, chosen_by(paths)
+    differ = Differ(ctx.trees, ctx.contents, algorithm, [lambda change: not is_chosen(change.path)])
     wanted = (generation.tree, generation.tree if generation.place == child.parent else generation.base)
     plans = []
     for present, tree in zip((child.tree, child.base), wanted, strict=True):
-        move = partial(relocate, ctx.trees, ctx.contents, tree, generation.path, child.path, source_only=True)
-        theirs = (await trio.to_thread.run_sync(move)).tree
+        theirs = await as_seen_from(ctx, tree, generation.layout, child)
         plans.append(
             await trio.to_thread.run_sync(
                 partial(merge_trees, differ, base=present, ours=present, theirs=theirs)
@@ -70,7 +65,7 @@ async def _attempt(ctx: Context, id: str, generation: Generation, paths: list[by
         warnings.append(
             "this goes back past a publish or rebase; the parent keeps what it has, unless you undo"
         )
-    operation = Operation(new_id(), "restore", [child.id], await merged(ctx, child.tree, plan, child, []))
+    operation = Operation(new_id(), "restore", id, [id], await merged(ctx, child.tree, plan, child, []))
     event = ctx.history.event(child, "restore", ctx.history.generation(child, child.tree), operation.id)
     writes = [event, ctx.history.operation(child, operation)]
     await apply(ctx, child, plan.steps, operation.id, after, writes)

@@ -9,21 +9,25 @@ from mountd.records import as_path
 
 
 async def status(ctx: Context, request: GetStatus) -> Status:
-    found = await ctx.lineage.find_workspace(request.address)
+    found = await ctx.addresses.find_workspace(request.address)
     root = await tree_if_readable(ctx, found.root)
     parent = root if found.parent == found.root else await tree_if_readable(ctx, found.parent)
     async with ctx.locks.hold(found.id):
         _, tree = await capture_place(ctx, found.id)
         workspace = ctx.lineage.workspace(found.id)
     differ = ctx.differ(workspace)
+    behind = await trio.to_thread.run_sync(
+        lambda: len(ctx.merge_differ(workspace).changes(workspace.base, parent)) if parent else None
+    )
     return await trio.to_thread.run_sync(
         lambda: Status(
             name=workspace.name,
             state=ctx.state(workspace),
             changes=reporting.changes(differ.changes(workspace.base, tree)),
-            conflicts=reporting.conflicts(workspace.rebasing.conflicts if workspace.rebasing else ()),
-            behind=len(ctx.merge_differ(workspace).changes(workspace.base, parent)) if parent else None,
+            conflicts=reporting.conflicts(workspace.unresolved.left if workspace.unresolved else ()),
+            behind=behind,
             ignored_changed=sum(1 for _ in differ.ignored_changes(workspace.base, tree)),
             lost=[as_path(path) for path in differ.lost(tree, root)],
+            stays=ctx.followers.get(workspace.id) if behind else None,
         )
     )

@@ -1,0 +1,42 @@
+"""Hard links that a merge would tear apart."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from cowfs.merge.plan import Step
+from cowfs.tree.diff import same
+from cowfs.tree.entry import Entry
+from cowfs.tree.trees import Trees
+
+
+def torn_links(
+    trees: Trees, base: Entry, ours: Entry, theirs: Entry, puts: Mapping[bytes, Step]
+) -> Iterator[bytes]:
+    """The paths to be written that one side has as one file with another path, which ends up different."""
+
+    def result(path: bytes) -> Entry | None:
+        return puts[path].new if path in puts else trees.find(ours, path)
+
+    def linked(tree: Entry, one: bytes, other: bytes) -> bool:
+        first, second = trees.find(tree, one), trees.find(tree, other)
+        return bool(first and second and first.link and first.link == second.link)
+
+    suspects = [p for p, step in puts.items() if (step.old and step.old.link) or (step.new and step.new.link)]
+    for tree, other_tree in ((ours, theirs), (theirs, ours)) if suspects else ():
+        names = _names(trees, tree)
+        for path in suspects:
+            entry = trees.find(tree, path)
+            for other in names[entry.link] if entry and not entry.is_dir else ():
+                # A side that undid an inherited link, as editors do on saving, meant it.
+                undone = linked(base, path, other) and not linked(other_tree, path, other)
+                if other != path and not undone and result(other) and not same(result(path), result(other)):
+                    yield path
+                    break
+
+
+def _names(trees: Trees, top: Entry) -> dict[int, list[bytes]]:
+    names = defaultdict(list)
+    for path, entry in trees.walk(top, only=lambda entry: bool(entry.link and entry.source_id)):
+        if not entry.is_dir:
+            names[entry.link].append(path)
+    return names

@@ -1,0 +1,64 @@
+"""Tool calls and commands in progress in a workspace."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from cowfs.errors import Refused
+from cowfs.home import Home
+from cowfs.paths import show
+from mountd.owners import Owner
+from mountd.records import Workspace
+
+
+class Lease(msgspec.Struct, frozen=True):
+    workspace: str
+    owner: Owner
+    purpose: str
+    expires: float | None
+
+    @property
+    def holds(self) -> bool:
+        return (self.expires is None or time.time() < self.expires) and self.owner.is_alive
+
+
+class Leases:
+    """They outlive mountd in a file that is never synced: after a power loss no owner is left anyway."""
+
+    def __init__(self, home: Home) -> None:
+        self._file = Path(home.leases)
+        self._leases: dict[str, Lease] = {}
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            self._leases = msgspec.msgpack.decode(self._file.read_bytes(), type=dict[str, Lease])
+
+    def take(self, id: str, lease: Lease) -> None:
+        self._leases[id] = lease
+        self._save()
+
+    def release(self, id: str, workspace: str) -> None:
+        if id in self._leases and self._leases[id].workspace == workspace:
+            del self._leases[id]
+            self._save()
+
+    def on(self, workspace: str, *, besides: str | None = None) -> list[Lease]:
+        own = {id: lease for id, lease in self._leases.items() if lease.workspace == workspace}
+        for id in [id for id, lease in own.items() if not lease.holds]:
+            del own[id], self._leases[id]
+        return [lease for id, lease in own.items() if id != besides]
+
+    def check_idle(self, workspace: Workspace, *, besides: str | None, otherwise: str) -> None:
+        for lease in self.on(workspace.id, besides=besides):
+            raise Refused(
+                f"{workspace.name} is in use: {show(lease.purpose)} has a lease (pid {lease.owner.pid})",
+                f"wait for that to end, or {otherwise}",
+            )
+
+    def _save(self) -> None:
+        # A full disk must not stop commands from running.
+        with suppress(OSError):
+            new = self._file.with_suffix(".new")
+            new.write_bytes(msgspec.msgpack.encode(self._leases))
+            os.replace(new, self._file)

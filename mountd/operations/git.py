@@ -1,0 +1,62 @@
+"""Before and after `cowfs git` runs the real git, which the client does."""
+
+import os
+
+import trio
+
+from cowfs.paths import within
+from cowfs.protocol.requests import AfterGit, BeforeGit, GetMerging
+from cowfs.protocol.results import GitPlace, Merging, Recorded
+from mountd import reporting
+from mountd.capturing import capture_place, record_generation
+from mountd.context import Context
+from mountd.records import Merged, Operation, Place, Workspace, as_path, new_id
+from mountd.root_git import private_history
+
+
+async def merging(ctx: Context, request: GetMerging) -> Merging:
+    place = ctx.addresses.in_conflict(request.address, await ctx.addresses.find(request.address))
+    if place and place.unresolved and place.unresolved.verb == "merge":
+        return Merging(True, reporting.conflicts(place.unresolved.left))
+    return Merging(False, [])
+
+
+async def before(ctx: Context, request: BeforeGit) -> GitPlace:
+    place = await ctx.addresses.find(request.address, forking=True)
+    generation, git_dir = None, None
+    async with ctx.locks.hold(place.id):
+        if request.writes:
+            generation = await record_generation(ctx, place.id, "before `cowfs git`")
+        if request.deletes_ignored:
+            await ctx.roots.keep_all(ctx.lineage.root_of(place))
+        if not _has_a_repository(place, os.fsencode(request.address.directory)):
+            git_dir = as_path(await trio.to_thread.run_sync(private_history, ctx, place))
+    return GitPlace(as_path(place.path), git_dir, generation)
+
+
+def _has_a_repository(place: Place, directory: bytes) -> bool:
+    if not isinstance(place, Workspace):
+        return False
+    # Under `exec` the caller may be at the path of an ancestor.
+    inside = directory[len(place.path) + 1 :] if within(directory, place.path) else None
+    return any(inside is None or within(inside, record.prefix) for record in place.repositories)
+
+
+async def after(ctx: Context, request: AfterGit) -> Recorded:
+    """The operation that `undo` takes, if git changed any file."""
+    found = await ctx.addresses.find(request.address, forking=True)
+    earlier = ctx.history.find(found, request.generation)
+    assert earlier
+    async with ctx.locks.hold(found.id):
+        place, tree = await capture_place(ctx, found.id)
+        differ = ctx.differ(place)
+        changes = list(differ.source_paths(earlier.tree, tree))
+        if request.deletes_ignored:
+            changes += [change for change in differ.ignored_changes(earlier.tree, tree) if not change.new]
+        if not changes:
+            return Recorded(None)
+        done = Merged(earlier.tree, ctx.trees.edit(earlier.tree, {c.path: c.new for c in changes}))
+        operation = Operation(new_id(), "git", place.id, [], done)
+        event = ctx.history.event(place, "git", request.generation, operation.id, request.verb[:80])
+        await ctx.lineage.save(place, writes=[event, ctx.history.operation(place, operation)])
+    return Recorded(operation.id)

@@ -1,0 +1,91 @@
+"""Ending a rebase or a `cowfs git merge` that left conflicts."""
+
+from functools import partial
+
+import trio
+from msgspec.structs import replace
+
+from cowfs.errors import Conflicted, Refused
+from cowfs.merge.plan import Clash
+from cowfs.merge.text import MAX_TEXT, has_markers
+from cowfs.paths import chosen_by, show
+from cowfs.protocol.requests import Resolve
+from cowfs.protocol.results import Resolved
+from cowfs.tree.entry import Entry
+from mountd import reporting
+from mountd.capturing import capture_place
+from mountd.context import Context
+from mountd.merging import until_still
+from mountd.records import Place, Unresolved, Workspace
+from mountd.reversing import reverse
+
+
+async def resolve(ctx: Context, request: Resolve) -> Resolved:
+    is_rebase = request.verb == "rebase"
+    found = await (ctx.addresses.find_workspace if is_rebase else ctx.addresses.find)(request.address)
+    found = ctx.addresses.in_conflict(request.address, found) or found
+    async with ctx.locks.hold(found.id):
+        place = ctx.lineage.place(found.id)
+        name = place.name if isinstance(place, Workspace) else show(place.path)
+        unresolved = place.unresolved
+        if unresolved is None or unresolved.verb != request.verb:
+            start = f"cowfs rebase {name}" if is_rebase else "cowfs git merge agents/NAME"
+            raise Refused(f"{name} is not in the middle of a {request.verb}", f"`{start}` starts one")
+        place, tree = await capture_place(ctx, place.id, [clash.path for clash in unresolved.conflicts])
+        result = Resolved(name, None, ctx.history.generation(place, tree), [], [], [])
+        if request.step == "abort":
+            return await _abort(ctx, place, unresolved, result)
+        if request.step == "add":
+            return await _add(ctx, place, tree, unresolved, request, result)
+        await _check_markers(ctx, tree, unresolved, unresolved.conflicts)
+        if not is_rebase and unresolved.left:
+            raise Conflicted(
+                f"a conflict is not marked as resolved: {reporting.describe(unresolved.left)}",
+                "put the file right, and `cowfs git add` it",
+                reporting.conflicts(unresolved.left),
+            )
+        await ctx.lineage.save(replace(place, unresolved=None))
+        return replace(result, warnings=unresolved.warnings)
+
+
+async def _add(
+    ctx: Context, place: Place, tree: Entry, unresolved: Unresolved, request: Resolve, result: Resolved
+) -> Resolved:
+    paths = [ctx.addresses.path_in(place, request.address, path) for path in request.paths]
+    for path in paths:
+        if not ctx.trees.find(tree, path) and not any(
+            chosen_by([path])(c.path) for c in unresolved.conflicts
+        ):
+            raise Refused(f"there is no {show(path)}", "`cowfs git status` lists the conflicts")
+    is_chosen = chosen_by(paths or [b""])
+    chosen = [clash for clash in unresolved.left if is_chosen(clash.path)]
+    await _check_markers(ctx, tree, unresolved, chosen)
+    unresolved = replace(unresolved, added=[*unresolved.added, *(clash.path for clash in chosen)])
+    await ctx.lineage.save(replace(place, unresolved=unresolved))
+    return replace(result, conflicts=reporting.conflicts(unresolved.left))
+
+
+async def _check_markers(ctx: Context, tree: Entry, unresolved: Unresolved, clashes: list[Clash]) -> None:
+    def is_marked(clash: Clash) -> bool:
+        entry = ctx.trees.find(tree, clash.path) if clash.lines else None
+        is_text = entry and entry.is_file and entry.size <= 3 * MAX_TEXT
+        return bool(entry and is_text and has_markers(ctx.contents.whole(entry), unresolved.labels))
+
+    if left := await trio.to_thread.run_sync(lambda: list(filter(is_marked, clashes))):
+        raise Conflicted(
+            f"there are still conflict markers: {reporting.describe(left)}",
+            "keep the lines that you want, delete the markers, and run it again",
+            reporting.conflicts(left),
+        )
+
+
+async def _abort(ctx: Context, place: Place, unresolved: Unresolved, result: Resolved) -> Resolved:
+    operation = ctx.history.find_operation(place, unresolved.operation)
+    assert operation
+    async with ctx.locks.hold(*operation.workspaces if unresolved.verb == "merge" else ()):
+        undoing, plan = await until_still(partial(reverse, ctx, operation, place.id, "abort"))
+    kept = [
+        f"{show(c.path)} stays as it is: you edited what the {unresolved.verb} brought"
+        for c in plan.conflicts
+    ]
+    return replace(result, operation=undoing, changes=reporting.changes(plan.steps), warnings=kept)

@@ -1,0 +1,48 @@
+"""The private repository behind `cowfs git` in a root, or in a workspace that has no other."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from blake3 import blake3
+
+from cowfs.git import private, program
+from cowfs.git.repository import Repository
+from mountd.context import Context
+from mountd.records import Place, Root
+
+
+def private_history(ctx: Context, place: Place) -> bytes:
+    """Its git directory. It keeps up with the root's repository until it has history of its own."""
+    git_dir = os.fsencode(ctx.home.private_git(place.id)) + b"/history"
+    source = Repository.at(place.path) if isinstance(place, Root) else None
+    own = Repository.private(place.path, git_dir, source.algorithm if source else "sha1")
+    note = Path(os.fsdecode(git_dir), "cowfs-origin")
+    if source is None:
+        if not note.exists():
+            program.run(["init", "-q", "--bare", git_dir])
+            own.run("config", "core.bare", "false")
+            note.write_text("none none")
+        return git_dir
+    theirs = _state(source)
+    if note.exists():
+        was_theirs, was_own = note.read_text().split()
+        if theirs == was_theirs or _state(own) != was_own:
+            return git_dir
+        note.unlink()
+    # Its objects and reflogs stay, for commits that no ref names any more.
+    for name in (b"refs", b"hooks"):
+        shutil.rmtree(git_dir + b"/" + name, ignore_errors=True)
+    for name in (b"index", private.BASE_INDEX):
+        with suppress(FileNotFoundError):
+            os.unlink(git_dir + b"/" + name)
+    private.create(source, own, ctx.contents.pool(place.id, source.algorithm))
+    note.write_text(f"{theirs} {_state(own)}")
+    return git_dir
+
+
+def _state(repository: Repository) -> str:
+    questions = (["for-each-ref"], ["ls-files", "-z", "--stage"], ["config", "-z", "--local", "--list"])
+    answers = [repository.run(*question) for question in questions]
+    return blake3(repr((repository.head(), answers)).encode()).hexdigest()
