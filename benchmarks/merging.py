@@ -19,14 +19,15 @@ def large_rebase(scratch: Path, rounds: int) -> str:
             (tree / f"d{number // 100}/f{number}").write_text(f"{branch} line of file {number}\n" * 100)
         sh(f"git checkout -qB {branch}; git add -A; git commit -qm {branch}", tree)
     sh("git gc -q", tree)
-    for _ in range(rounds):
+    for number in range(2 * rounds):
+        row = "20,000 changed files" + ", each known to the kernel" * (number % 2)
         mount = Path(sh("git checkout -q old; sleep 1; git status --short; cowfs fork large", tree).strip())
-        sh("echo x > own; cowfs status; sync", mount)
+        sh("git status --short;" * (number % 2) + "echo x > own; cowfs status; sync", mount)
         for command in ("status", "capture"):
             table.time(f"`{command}` before", "cowfs", f"echo x >> own; cowfs {command}", mount)
-        table.time("20,000 changed files", "git checkout", "git checkout -q new", tree)
+        table.time(row, "git checkout", "git checkout -q new", tree)
         sh("sync", tree)
-        table.time("20,000 changed files", "cowfs", "cowfs rebase large", tree)
+        table.time(row, "cowfs", "cowfs rebase large", tree)
         for command in ("status", "capture"):
             table.time(f"`{command}` after", "cowfs", f"echo x >> own; cowfs {command}", mount)
         assert sh(f"rm own; {_DIGEST}", mount) == sh(_DIGEST, tree)

@@ -47,7 +47,7 @@ async def apply(
         if isinstance(target, Root):
             writes = [*writes, *await trio.to_thread.run_sync(_keep_displaced, ctx, steps)]
         for prefix, place, own in shares:
-            decision = await _verify(prefix, place, own, operation)
+            decision = await _verify(ctx, prefix, place, own, operation)
             decided.append((prefix, place, Pending(decision, generation, before, list(moves))))
         plans = [(Table.PLANS, p.id.encode(), msgspec.msgpack.encode(pending)) for _, p, pending in decided]
         await ctx.lineage.save(target, *filter(None, [workspace]), writes=[*writes, *plans])
@@ -114,19 +114,31 @@ def _keep_displaced(ctx: Context, steps: list[Step]) -> list[Write]:
     return writes
 
 
-async def _verify(prefix: bytes, place: Place, steps: list[Step], operation: str) -> applier.Decision:
+async def _swap_unseen(ctx: Context, place: Place, steps: list[Step], *, only_check: bool) -> dict[int, int]:
+    provider = ctx.supervisor.running(place) if isinstance(place, Workspace) else None
+    if provider is None:
+        return {}
+    brief = [(n, step.path, step.old.ctime if step.old else None) for n, step in enumerate(steps)]
+    return await provider.call(calls.Swap(staging_name(place.id), brief, only_check), dict[int, int])
+
+
+async def _verify(
+    ctx: Context, prefix: bytes, place: Place, steps: list[Step], operation: str
+) -> applier.Decision:
+    checked = await _swap_unseen(ctx, place, steps, only_check=True)
     try:
         return await trio.to_thread.run_sync(
-            applier.verify, place.path, staging_name(place.id), steps, operation
+            applier.verify, place.path, staging_name(place.id), steps, operation, checked
         )
     except applier.Moved as moved:
         raise applier.Moved([join(prefix, path) for path in moved.paths]) from None
 
 
-async def _finish(ctx: Context, target: Place, pending: Pending) -> list[bytes]:
+async def _finish(ctx: Context, target: Place, pending: Pending, *, resumed: bool = False) -> list[bytes]:
     decision = pending.decision
+    done = {} if resumed else await _swap_unseen(ctx, target, decision.steps, only_check=False)
     try:
-        set_aside = await trio.to_thread.run_sync(applier.roll_forward, target.path, decision)
+        set_aside = await trio.to_thread.run_sync(applier.roll_forward, target.path, decision, done)
     except OSError as error:
         raise Fault(
             f"operation {decision.operation} on {show(target.path)} is unfinished: {show(str(error))}",
@@ -154,7 +166,7 @@ async def recover(ctx: Context, target: Place, *, tidy: bool = False) -> None:
 
 async def _recover(ctx: Context, target: Place, pending: Pending) -> None:
     if await trio.to_thread.run_sync(os.path.isdir, _staging(target)):
-        await _finish(ctx, target, pending)
+        await _finish(ctx, target, pending, resumed=True)
     elif await trio.to_thread.run_sync(os.path.isdir, target.path):
         # Someone removed the staged files. With the old base, doing it again merges what is missing.
         before = pending.workspace

@@ -1,5 +1,6 @@
 """The present state of a root or workspace, as a tree in the store. Callers hold the place's lock."""
 
+import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,12 +16,15 @@ from cowfs.overlay.freeze import Freezer, Frozen
 from cowfs.overlay.journal import segment_file
 from cowfs.overlay.overlay import Overlay
 from cowfs.protocol import provider as calls
+from cowfs.protocol.streams import explain
 from cowfs.store.store import Write
 from cowfs.tree.contents import OPEN_IN_ROOT
 from cowfs.tree.entry import Entry
 from mountd.applying import recover
 from mountd.context import Context
 from mountd.records import Place, Root, Workspace
+
+log = logging.getLogger(__name__)
 
 
 async def capture_place(ctx: Context, id: str, suspects: Iterable[bytes] = ()) -> tuple[Place, Entry]:
@@ -35,10 +39,12 @@ async def capture_place(ctx: Context, id: str, suspects: Iterable[bytes] = ()) -
     return root, root.tree
 
 
-async def tree_if_readable(ctx: Context, id: str) -> Entry | None:
+async def tree_if_readable(ctx: Context, id: str, *, flushed: bool = False) -> Entry | None:
     """A root that is gone or unreadable must not hide the state of its workspaces."""
     with suppress(Refused):
         async with ctx.locks.hold(id):
+            if ctx.lineage.is_live(id):
+                return (await capture_workspace(ctx, id, flushed=flushed)).tree
             return (await capture_place(ctx, id))[1]
     return None
 
@@ -58,7 +64,18 @@ async def present_trees(ctx: Context, ids: Iterable[str]) -> dict[str, Entry | N
         }
 
     trees = await trio.to_thread.run_sync(unchanged) if workspaces else {}
-    return trees | {id: await tree_if_readable(ctx, id) for id in places if id not in trees}
+
+    async def capture(id: str) -> None:
+        try:
+            trees[id] = await tree_if_readable(ctx, id, flushed=True)
+        except Exception as error:
+            log.warning("cannot capture %s: %s", id, explain(error))
+            trees[id] = None
+
+    async with trio.open_nursery() as nursery:
+        for id in places.keys() - trees.keys():
+            nursery.start_soon(capture, id)
+    return trees
 
 
 async def record_generation(ctx: Context, id: str, message: str) -> str:
@@ -91,14 +108,17 @@ async def heads_of(ctx: Context, place: Place) -> dict[bytes, bytes | None]:
     return await trio.to_thread.run_sync(lambda: {p: each.commit("HEAD") for p, each in repositories.items()})
 
 
-async def capture_workspace(ctx: Context, id: str, *, logged: bool = True) -> Workspace:
+async def capture_workspace(
+    ctx: Context, id: str, *, logged: bool = True, flushed: bool = False
+) -> Workspace:
     workspace = await ctx.supervisor.revive(id)
     provider = ctx.supervisor.running(workspace)
     if provider is None:
         return await _capture_journal(ctx, workspace, logged)
     await recover(ctx, workspace)
     workspace = ctx.lineage.workspace(id)
-    await trio.to_thread.run_sync(_flush_mappings, {workspace.path})
+    if not flushed:
+        await trio.to_thread.run_sync(_flush_mappings, {workspace.path})
     if classified := await _store(ctx, workspace, await provider.call(calls.Freeze(), Frozen), logged):
         await provider.call(calls.Adopt(*classified), type(None))
     return ctx.lineage.workspace(id)

@@ -20,6 +20,8 @@ from mountd.rebasing_git import plan_repositories
 from mountd.records import Operation, Place, Unresolved, Workspace, new_id
 from mountd.reversing import merged
 
+_MANY = 1000
+
 
 async def rebase_onto(
     ctx: Context, id: str, parent: Place, *, ignored: bool = False, automatic: bool = False
@@ -72,6 +74,9 @@ async def _attempt(
         ctx.history.operation(child, operation),
     ]
     await apply(ctx, child, git.plan.steps, operation.id, after, writes, git.moves)
+    if len(plan.steps) > _MANY:
+        # Or the next command would pay for it.
+        await capture_workspace(ctx, id)
     if not plan.conflicts:
         return Rebased(child.name, operation.id, generation, reporting.changes(plan.steps), warnings)
     raise Conflicted(

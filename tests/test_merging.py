@@ -48,14 +48,27 @@ def test_publish_makes_the_parent_like_the_workspace(box, edited):
     assert files_of(box.fork("undone", "--from", done["parent_before"])) == before
 
 
-def test_rebase_makes_the_workspace_like_the_parent(box, edited):
+@pytest.mark.parametrize("seen", [True, False])
+def test_rebase_makes_the_workspace_like_the_parent(box, edited, seen):
     other = box.fork("other")
-    files_of(other)
+    if seen:
+        files_of(other)
     box.sh("cowfs publish w; cowfs rebase other")
     assert files_of(other, directories=True) == files_of(box.root, directories=True)
     box.sh("cowfs daemon stop; cowfs daemon start")
     assert files_of(other, directories=True) == files_of(box.root, directories=True)
     assert box.changes("other") == {}
+
+
+def test_a_rebase_reads_no_content_and_spares_the_kernel_what_it_has_not_seen(box):
+    names = [f"{top}/sub/{number}" for top in ("edited", "gone", "new") for number in range(200)]
+    box.commit({name: name for name in names[:400]})
+    mount = box.fork()
+    box.sh("rm -r gone")
+    box.write({name: f"new {name}" for name in names[:200] + names[400:]})
+    box.cowfs("rebase", "w")
+    assert box.provider().requests < 100
+    assert files_of(mount, directories=True) == files_of(box.root, directories=True)
 
 
 def test_git_apply_takes_the_diff(box, edited):

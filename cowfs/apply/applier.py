@@ -3,7 +3,7 @@
 import errno
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import closing, suppress
 from stat import S_ISDIR
 
@@ -53,13 +53,19 @@ def entries_to_stage(steps: Sequence[Step]) -> dict[bytes, Entry]:
     return staged
 
 
-def verify(target: bytes, staging: bytes, steps: list[Step], operation: str) -> Decision:
-    """Check everything that could stop the plan halfway. Raises Moved or Refused."""
+def verify(
+    target: bytes, staging: bytes, steps: list[Step], operation: str, checked: Mapping[int, int] = {}
+) -> Decision:
+    """Check everything that could stop the plan halfway. Raises Moved or Refused.
+
+    A provider has `checked` some steps already, and gives their staged inodes.
+    """
+    left = [step for number, step in enumerate(steps) if number not in checked]
     with closing(Directory(target)) as top, opened(staging, OPEN_DIRECTORY, top.fd) as stage:
         vacated = {step.path for step in steps if step.new is None}
         made = {step.path for step in steps if step.new and step.new.is_dir}
-        moved = [step.path for step in steps if not _as_planned(top, step, vacated)]
-        for directory in sorted({split(step.path)[0] for step in steps} - made):
+        moved = [step.path for step in left if not _as_planned(top, step, vacated)]
+        for directory in sorted({split(step.path)[0] for step in left} - made):
             try:
                 _check_writable(top, directory)
             except (FileNotFoundError, NotADirectoryError):
@@ -67,11 +73,21 @@ def verify(target: bytes, staging: bytes, steps: list[Step], operation: str) -> 
         if moved:
             raise Moved(moved)
         # Its later writes would go to the displaced file, which is deleted.
-        if busy := [step.path for step in steps if _has_a_writer(top, step)]:
+        if busy := [step.path for step in left if _has_a_writer(top, step)]:
             raise Moved(busy)
-        inodes = [os.lstat(b"%d" % n, dir_fd=stage).st_ino if s.new else 0 for n, s in enumerate(steps)]
+        _prime(top, staging, len(left), len(steps))
+        inodes = [
+            checked[n] if n in checked else os.lstat(b"%d" % n, dir_fd=stage).st_ino if step.new else 0
+            for n, step in enumerate(steps)
+        ]
     make_durable(target, [staging])
     return Decision(operation, staging, steps, inodes)
+
+
+def _prime(top: Directory, staging: bytes, wanted: int, staged: int) -> None:
+    """In a mount, one listing tells the kernel what would take a request for each file."""
+    if 10 * wanted > 9 * staged:
+        os.listdir(join(top.path, staging))
 
 
 def _as_planned(top: Directory, step: Step, vacated: set[bytes]) -> bool:
@@ -114,22 +130,25 @@ def _check_writable(top: Directory, directory: bytes) -> None:
         )
 
 
-def roll_forward(target: bytes, decision: Decision) -> list[bytes]:
+def roll_forward(target: bytes, decision: Decision, done: Container[int] = ()) -> list[bytes]:
     """Finish the plan; safe to repeat. Returns where it put what someone else wrote meanwhile."""
     set_aside = []
+    left = [(number, step) for number, step in enumerate(decision.steps) if number not in done]
     with closing(Directory(target)) as top, opened(decision.staging, OPEN_DIRECTORY, top.fd) as stage:
-        for number, (step, inode) in enumerate(zip(decision.steps, decision.staged_inodes, strict=True)):
+        for number, step in left:
             name = b"%d" % number
             if step.new:
-                _put(top, stage, name, step, inode)
+                _put(top, stage, name, step, decision.staged_inodes[number])
             elif step.old and step.old.is_dir:
                 _remove_directory(top, step.path)
             else:
                 _delete(top, stage, name, step.path)
-            displaced = _lstat(stage, name)
+        _prime(top, decision.staging, len(left), len(decision.steps))
+        for number, step in left:
+            displaced = _lstat(stage, name := b"%d" % number)
             if displaced and not (step.old and _unchanged(step.old, displaced)):
                 set_aside.append(_set_aside(top, stage, name, step.path, decision.operation))
-    make_durable(target, {split(step.path)[0] or b"." for step in decision.steps})
+    make_durable(target, {split(step.path)[0] or b"." for _, step in left})
     return set_aside
 
 
@@ -155,7 +174,9 @@ def _put(top: Directory, stage: int, staged: bytes, step: Step, inode: int) -> N
             if found is None:
                 rename(stage, staged, parent, name, RENAME_NOREPLACE)
             elif S_ISDIR(found.st_mode) and S_ISDIR(waiting.st_mode):
-                os.rmdir(staged, dir_fd=stage)
+                # One that a provider has filled is set aside.
+                with suppress(OSError):
+                    os.rmdir(staged, dir_fd=stage)
             else:
                 # The target is named first so that a watcher hears of the arrival last.
                 rename(parent, name, stage, staged, RENAME_EXCHANGE)

@@ -22,7 +22,11 @@ def staging_name(target_id: str) -> bytes:
 
 def remove_staging(staging: bytes) -> None:
     with suppress(FileNotFoundError):
-        shutil.rmtree(staging)
+        try:
+            # A provider removes all that is in it too.
+            os.rmdir(staging)
+        except OSError:
+            shutil.rmtree(staging)
 
 
 def create_staging(staging: bytes) -> None:

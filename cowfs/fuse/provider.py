@@ -18,6 +18,7 @@ from cowfs.home import Home
 from cowfs.overlay.freeze import Freezer
 from cowfs.overlay.nodes import Node
 from cowfs.overlay.overlay import Overlay
+from cowfs.overlay.unseen import swap_unseen
 from cowfs.protocol import provider as calls
 from cowfs.protocol import streams
 from cowfs.store.store import Store
@@ -72,6 +73,8 @@ class _Mount:
                 self.freezer.adopt(call.tree, call.scratch_files)
             case calls.Stage():
                 self._stage(call)
+            case calls.Swap():
+                return swap_unseen(self.overlay, call)
             case calls.AwaitWrite():
                 # The caller may have left, so its connection is given up now and then.
                 with trio.move_on_after(_LONGEST_WAIT):

@@ -127,8 +127,15 @@ class Overlay:
         self._attach(directory, name, node, now)
 
     def remove(self, directory: Node, name: bytes, now: int) -> None:
-        self._check_removable(self._child(directory, name))
+        node = self._child(directory, name)
+        is_staging = directory is self.nodes.top and name.startswith(STAGING) and node.entry.is_dir
+        inside = self.nodes.children(node) if is_staging else {}
+        # The applier's goes in one step, unless the kernel must hear that a link count changes.
+        if not is_staging or any(each.entry.link and each.lookups for each in inside.values()):
+            self._check_removable(node)
         self._log(directory, journal.Remove, now, name)
+        for each in list(inside):
+            self._unlink(node, each, now)
         self._unlink(directory, name, now)
 
     def rename(

@@ -33,6 +33,13 @@ class Stage(_Call, frozen=True):
     entries: dict[bytes, Entry]
 
 
+class Swap(_Call, frozen=True):
+    directory: bytes
+    # The number and path of each, and the ctime of what is to be there now.
+    steps: list[tuple[int, bytes, int | None]]
+    only_check: bool
+
+
 class AwaitWrite(_Call, frozen=True):
     """The reply comes once the journal has a record in this segment or a later one."""
 
@@ -47,4 +54,4 @@ class Stop(_Call, frozen=True):
     """There is no reply."""
 
 
-Call = Serve | Freeze | Adopt | Stage | AwaitWrite | CountRequests | Stop
+Call = Serve | Freeze | Adopt | Stage | Swap | AwaitWrite | CountRequests | Stop
