@@ -3,9 +3,9 @@ BIN := $(CURDIR)/.venv/bin
 SYSTEM := fuse3 libfuse3-dev pkg-config gcc libc6-dev git bubblewrap python3 python3-dev python3-venv
 # The real tools that the tests run in a mount.
 TOOLS := cargo:cargo golang-go:go nodejs:node npm:npm cmake:cmake meson:meson ninja-build:ninja git-lfs \
-	vim:vim rsync sqlite3:sqlite3 inotify-tools
+	e2fsprogs vim:vim rsync sqlite3:sqlite3 inotify-tools
 
-.PHONY: setup system tools demo test lint check-install bench conformance lock
+.PHONY: setup system tools demo test lint check-install soak bench conformance lock
 
 setup: .venv/installed
 
@@ -43,6 +43,9 @@ lint: setup
 
 check-install: setup
 	scripts/check-install
+
+soak: .venv/test-inputs
+	"$(BIN)/pytest" -qs tests/soak.py
 
 bench: setup
 	@scripts/apt-install ripgrep fuse-overlayfs xz-utils flex bison bc libelf-dev cargo:cargo golang-go:go \

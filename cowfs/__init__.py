@@ -1,6 +1,6 @@
 """Private mounts of a checkout, made in milliseconds and merged back afterwards."""
 
-from cowfs.api import Fork, Place, Workspace, daemon_status, open, start_daemon, stop_daemon
+from cowfs.api import Fork, Place, Workspace, daemon_status, fsck, gc, open, start_daemon, stop_daemon
 from cowfs.errors import CheckFailed, Conflicted, CowfsError, Fault, Held, Refused
 
 __all__ = [
@@ -14,6 +14,8 @@ __all__ = [
     "Refused",
     "Workspace",
     "daemon_status",
+    "fsck",
+    "gc",
     "open",
     "start_daemon",
     "stop_daemon",

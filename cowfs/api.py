@@ -1,7 +1,9 @@
 """The Python API. Handles hold no connection and no changing state, so threads can share them."""
 
 import builtins
+import math
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -25,11 +27,20 @@ PathLike = str | os.PathLike[str]
 _CHECKS = 3
 
 
-def open(path: PathLike = ".", *more: PathLike, root: bool = False, home: PathLike | None = None) -> "Place":
+def open(
+    path: PathLike = ".",
+    *more: PathLike,
+    root: bool = False,
+    home: PathLike | None = None,
+    timeout: float | None = None,
+) -> "Place":
     """The root or workspace that holds `path`. With `root`, or `more` roots, `path` itself is the root."""
+    if timeout is None and (text := os.environ.get("COWFS_TIMEOUT")):
+        timeout = float(text) if re.fullmatch(r"\d*\.?\d+", text) else math.nan
+    _check_timeout(timeout)
     try:
         directory, others = _absolute(path), tuple(map(_absolute, more))
-    except FileNotFoundError:
+    except OSError:
         raise Refused("the current directory no longer exists", "`cd` to the project and try again") from None
     # It may be in a mount that has yet to come back.
     if not os.path.lexists(directory) and os.path.exists(Home.find(home).store):
@@ -38,13 +49,24 @@ def open(path: PathLike = ".", *more: PathLike, root: bool = False, home: PathLi
         raise Refused(f"{show(directory)} does not exist", "name a directory of the project")
     device = directory.stat().st_dev if INSIDE_EXEC in os.environ else None
     address = Address(directory, None, None, root or bool(more), device, others, os.environ.get(OWN_LEASE))
-    return Place(Home.find(home), address)
+    return Place(Home.find(home), replace(address, timeout=timeout))
+
+
+def _current_directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        # The mount that the caller stands in has been replaced.
+        if os.path.isabs(directory := os.environ.get("PWD", "")):
+            return directory
+        raise
 
 
 def _absolute(path: PathLike) -> Path:
     if "\0" in os.fspath(path):
         raise Refused(f"{show(path)} is not a path", "take the NUL character out")
-    return Path(os.path.realpath(os.path.expanduser(path)))
+    path = os.path.expanduser(path)
+    return Path(os.path.realpath(path if os.path.isabs(path) else os.path.join(_current_directory(), path)))
 
 
 def _paths(paths: Sequence[PathLike]) -> list[Path]:
@@ -326,6 +348,15 @@ class Fork(Workspace):
         except Refused:
             return
         self.discard(force=True)
+
+
+def gc(*, dry_run: bool = False, now: bool = False, home: PathLike | None = None) -> results.Collection:
+    """Give space back to the disk. With `now`, the trash and all that `undo` needs go too."""
+    return client.call(Home.find(home), requests.Gc(dry_run, now), results.Collection)
+
+
+def fsck(home: PathLike | None = None) -> results.Checked:
+    return client.call(Home.find(home), requests.Fsck(), results.Checked)
 
 
 def start_daemon(home: PathLike | None = None) -> results.Daemon:

@@ -4,7 +4,11 @@ import fcntl
 import os
 import socket
 import sys
+import time
+from pathlib import Path
 from typing import TypeVar
+
+import msgspec
 
 from cowfs.discovery import check_root, top_level
 from cowfs.errors import Fault, Refused
@@ -15,7 +19,10 @@ from cowfs.protocol.requests import Addressed, Request
 
 T = TypeVar("T")
 
-_ATTEMPTS = 5
+_ATTEMPTS = 12
+_PAUSE = 0.02
+# Whether mountd has compared its code with this process's.
+_introduced = False
 
 
 class NotRunning(Exception):
@@ -23,32 +30,39 @@ class NotRunning(Exception):
 
 
 def call(home: Home, request: Request, result: type[T], *, start: bool = True) -> T:
+    global _introduced
     try:
-        framed = wire.frame(request)
+        encoded = msgspec.Raw(wire.encode(request))
     except UnicodeEncodeError as error:
         raise Refused(
             f"{show(error.object)} is not valid UTF-8", "use UTF-8 for names and messages"
         ) from None
+    if len(encoded) > wire.MAX_REQUEST - 8192:
+        raise wire.too_large()
+    timeout = request.address.timeout if isinstance(request, Addressed) else None
+    envelope = wire.Envelope(os.urandom(12).hex(), encoded, timeout and time.time() + timeout)
+    # Only a client that could start another mountd has this one make way.
+    if start and not _introduced and INSIDE_EXEC not in os.environ:
+        envelope.code = Path(__file__).parents[1]
     for _ in range(_ATTEMPTS):
         try:
             with _connect(home) as connection:
-                connection.sendall(framed, socket.MSG_NOSIGNAL)
+                connection.sendall(wire.frame(envelope), socket.MSG_NOSIGNAL)
                 with connection.makefile("rb") as replies:
                     size = int.from_bytes(replies.read(wire.HEADER_SIZE))
                     body = replies.read(size)
                 if not size or len(body) < size:
                     raise ConnectionResetError
+                _introduced = _introduced or envelope.code is not None
                 return wire.decode_reply(body, result)
         except (NotRunning, wire.Stopping):
             if not start:
                 raise NotRunning from None
             _start(home, request)
         except ConnectionError:
-            raise Fault(
-                "mountd went away before it answered",
-                f"run `cowfs log` to see how far it got; {show(home.log)} may say why",
-            ) from None
-    raise Fault("mountd does not stay up", f"{show(home.log)} may say why")
+            # By the id, the next mountd knows whether the request has run.
+            time.sleep(_PAUSE)
+    raise Fault("mountd does not stay up", f"`cowfs log` shows how far it got; {show(home.log)} may say why")
 
 
 def _connect(home: Home) -> socket.socket:
@@ -101,9 +115,8 @@ def _start(home: Home, request: Request) -> None:
             ).stdout
     except OSError as error:
         raise _unusable(home, error) from None
-    if not report:
-        raise Fault("mountd did not start", f"{show(home.log)} says why")
-    wire.decode_reply(report[wire.HEADER_SIZE :], int)
+    if report:
+        wire.decode_reply(report[wire.HEADER_SIZE :], int)
 
 
 def prepare(home: Home) -> None:

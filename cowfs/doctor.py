@@ -18,6 +18,7 @@ from cowfs.fuse import mounting
 from cowfs.git import program
 from cowfs.home import Home
 from cowfs.installation import code_digest
+from cowfs.linux import disk_use
 from cowfs.paths import show
 from cowfs.protocol.results import Daemon
 
@@ -96,10 +97,11 @@ def _inotify(home: Home) -> Finding:
 
 def _disk(home: Home) -> Finding:
     free = shutil.disk_usage(next(p for p in Path(home.store).parents if os.path.exists(p))).free
-    detail = f"{free / (1 << 30):.1f} GiB free for {show(home.path)}"
+    used = sum(disk_use(path, own_only=True) for path in (home.store, home.workspaces, home.pools("")))
+    detail = f"{show(home.path)} takes {used / (1 << 20):,.0f} MiB, and {free / (1 << 30):.1f} GiB are free"
     if free >= _DISK_WARN:
         return "pass", detail, None
-    return "warn" if free >= _DISK_FAIL else "fail", detail, "free some space on that disk"
+    return "warn" if free >= _DISK_FAIL else "fail", detail, "free some space on that disk, as `cowfs gc` may"
 
 
 def _running(home: Home) -> Daemon:

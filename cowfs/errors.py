@@ -54,3 +54,15 @@ class Held(CowfsError):
 
 class Fault(CowfsError):
     """cowfs or the machine failed."""
+
+
+class DiskFull(Fault):
+    def __init__(self, cause: str = "the disk is full", hint: str = "") -> None:
+        super().__init__(cause, hint or "free some space, as `cowfs discard` and `cowfs gc --now` do")
+
+
+class Damaged(Fault):
+    """Stored data is not what was written."""
+
+    def __init__(self, cause: str, hint: str = "") -> None:
+        super().__init__(cause, hint or "`cowfs fsck` says what is affected; restore it from a backup")

@@ -18,6 +18,7 @@ class Home:
         self.log = f"{path}/mountd.log"
         self.receipt = f"{path}/receipt.json"
         self.leases = f"{path}/leases"
+        self.last_gc = f"{path}/last-gc"
         self.mounts = f"{path}/mounts"
         self.workspaces = f"{path}/workspaces"
         self.temporary = f"{path}/tmp"

@@ -9,6 +9,7 @@ import signal
 import struct
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from stat import S_ISDIR
 from typing import NamedTuple
 
 RENAME_NOREPLACE = 1
@@ -95,6 +96,21 @@ def make_durable(directory: str | bytes, paths: Collection[str] | Collection[byt
         if not one_by_one:
             _check(_libc.syncfs(top))
         os.fsync(top)
+
+
+def disk_use(path: str, *, own_only: bool = False) -> int:
+    """Bytes. With `own_only`, without files that have another name."""
+    total, stack, seen = 0, [path], set()
+    while stack:
+        with suppress(FileNotFoundError):
+            found = os.lstat(path := stack.pop())
+            if S_ISDIR(found.st_mode):
+                stack += [f"{path}/{name}" for name in os.listdir(path)]
+            elif found.st_nlink > 1 and (own_only or found.st_ino in seen):
+                continue
+            seen.add(found.st_ino)
+            total += found.st_blocks * 512
+    return total
 
 
 def directory_identity(path: bytes) -> tuple[int, int]:

@@ -51,6 +51,12 @@ def is_git(name: bytes) -> bool:
     return name.lower() == b".git"
 
 
+def is_reserved(path: bytes) -> bool:
+    """It lies in a git directory, or in the applier's."""
+    lowered = b"/%s/" % path.lower()
+    return b"/.git/" in lowered or b"/" + STAGING in lowered
+
+
 def show(text: str | bytes | os.PathLike[str]) -> str:
     """A name as it is safe to print: quoted if it holds control characters or is not UTF-8."""
     decoded = os.fsdecode(text)

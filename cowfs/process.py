@@ -6,9 +6,11 @@ import os
 import resource
 import sys
 
+from cowfs.git import program
+
 
 def configure_service() -> None:
-    os.umask(0o077)
+    program.umask = os.umask(0o077)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(levelname)s %(message)s")
     # Trees are walked by recursion, and tools do make directories thousands deep.
     sys.setrecursionlimit(50_000)

@@ -12,12 +12,13 @@ from cowfs.paths import show
 
 _MAX_BYTES = 1 << 20
 # A cloned repository can ship a .cowfs.toml, so it may not loosen anything.
-_USER_ONLY = ("allow_other", "caches", "check", "protected")
+_USER_ONLY = ("allow_other", "caches", "check", "protected", "trash_days")
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     exclude: tuple[str, ...] = ()
     keep_budget_mb: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    trash_days: Annotated[float, msgspec.Meta(ge=0)] = 7
     allow_other: bool = False
     # The shell command that a publish runs unless it is given another.
     check: str = ""

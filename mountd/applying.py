@@ -1,5 +1,6 @@
 """Carrying a plan out on roots or a mount, and finishing one that was interrupted."""
 
+import errno
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,18 +10,30 @@ import trio
 from msgspec.structs import replace
 
 from cowfs.apply import applier
-from cowfs.apply.staging import create_staging, remove_staging, stage_copies, staging_name
+from cowfs.apply.staging import (
+    RESERVE,
+    create_staging,
+    remove_staging,
+    reserve_for_names,
+    stage_copies,
+    staging_name,
+)
 from cowfs.commits.move import Move
-from cowfs.errors import Conflicted, Fault, Refused
+from cowfs.crashes import reach
+from cowfs.errors import Conflicted, DiskFull, Fault, Refused
 from cowfs.merge.plan import Step
-from cowfs.paths import join, show
+from cowfs.paths import is_reserved, join, show
 from cowfs.protocol import provider as calls
 from cowfs.protocol.results import Conflict
+from cowfs.store import reserve
 from cowfs.store.store import Table, Write
 from cowfs.tree.contents import Lost
 from cowfs.tree.entry import InRoot
+from mountd.calls import check_deadline
 from mountd.context import Context
 from mountd.records import Pending, Place, Root, Workspace, as_path
+
+_DEAD_MOUNT = (errno.ENOTCONN, errno.ECONNABORTED)
 
 
 async def apply(
@@ -36,6 +49,8 @@ async def apply(
 
     Raises applier.Moved, with nothing changed, if the target is not what the steps expect.
     """
+    if isinstance(target, Root) and (bad := next((s.path for s in steps if is_reserved(s.path)), None)):
+        raise Refused(f"cowfs never writes {show(bad)}", "take it out of the workspace's git index")
     before = workspace and ctx.lineage.workspace_even_if_trashed(workspace.id)
     assert target.tree
     generation = ctx.history.generation(target, target.tree)
@@ -46,16 +61,21 @@ async def apply(
             await _stage(ctx, place, own)
         if isinstance(target, Root):
             writes = [*writes, *await trio.to_thread.run_sync(_keep_displaced, ctx, steps)]
+        reach("apply.staged")
         for prefix, place, own in shares:
             decision = await _verify(ctx, prefix, place, own, operation)
             decided.append((prefix, place, Pending(decision, generation, before, list(moves))))
+        reach("apply.verified")
+        check_deadline()
         plans = [(Table.PLANS, p.id.encode(), msgspec.msgpack.encode(pending)) for _, p, pending in decided]
         await ctx.lineage.save(target, *filter(None, [workspace]), writes=[*writes, *plans])
     except BaseException:
         with trio.CancelScope(shield=True):
             for _, place, _ in shares:
-                await trio.to_thread.run_sync(remove_staging, _staging(place))
+                with suppress(OSError):
+                    await trio.to_thread.run_sync(remove_staging, _staging(place))
         raise
+    reach("apply.decided")
     set_aside = [
         join(prefix, path) for prefix, place, each in decided for path in await _finish(ctx, place, each)
     ]
@@ -96,7 +116,10 @@ async def _stage(ctx: Context, target: Place, steps: list[Step]) -> None:
             await provider.call(calls.Stage(staging_name(target.id), entries), type(None))
         else:
             await trio.to_thread.run_sync(stage_copies, ctx.contents, _staging(target), entries)
+            await trio.to_thread.run_sync(reserve_for_names, _staging(target), steps)
     except OSError as error:
+        if error.errno in _DEAD_MOUNT:
+            raise
         raise Refused(
             f"cannot write to {show(target.path)}: {error.strerror}",
             "nothing was changed; mend that and try again",
@@ -134,23 +157,44 @@ async def _verify(
         raise applier.Moved([join(prefix, path) for path in moved.paths]) from None
 
 
+async def _roll_forward(
+    ctx: Context, target: Place, decision: applier.Decision, resumed: bool
+) -> list[bytes]:
+    """The decision stands, so on a full disk it takes the space that was held back."""
+    while True:
+        try:
+            done = {} if resumed else await _swap_unseen(ctx, target, decision.steps, only_check=False)
+            return await trio.to_thread.run_sync(applier.roll_forward, target.path, decision, done)
+        except (OSError, DiskFull) as error:
+            held_back = (
+                os.fsdecode(_staging(target) + RESERVE) if isinstance(target, Root) else ctx.store.reserve
+            )
+            if getattr(error, "errno", errno.ENOSPC) != errno.ENOSPC or not reserve.release(held_back):
+                raise
+            resumed = True
+
+
 async def _finish(ctx: Context, target: Place, pending: Pending, *, resumed: bool = False) -> list[bytes]:
     decision = pending.decision
-    done = {} if resumed else await _swap_unseen(ctx, target, decision.steps, only_check=False)
     try:
-        set_aside = await trio.to_thread.run_sync(applier.roll_forward, target.path, decision, done)
+        set_aside = await _roll_forward(ctx, target, decision, resumed)
     except OSError as error:
+        if error.errno in _DEAD_MOUNT:
+            raise
         raise Fault(
             f"operation {decision.operation} on {show(target.path)} is unfinished: {show(str(error))}",
             "mend that; the next cowfs command there finishes it",
         ) from error
+    reach("apply.swapped-all")
     notes = [_note(ctx, target, pending, f"a concurrent edit is in {show(path)}") for path in set_aside]
     for move in pending.moves:
         if await trio.to_thread.run_sync(move.is_possible):
             await trio.to_thread.run_sync(move.carry_out)
         else:
             notes.append(_note(ctx, target, pending, "HEAD stayed where it was: a commit was made meanwhile"))
-    await ctx.lineage.save(writes=[(Table.PLANS, target.id.encode(), None), *notes])
+    reach("apply.moved-head")
+    await ctx.lineage.save(writes=[(Table.PLANS, target.id.encode(), None), *notes], anyway=True)
+    reach("apply.finished")
     await trio.to_thread.run_sync(remove_staging, _staging(target))
     return set_aside
 
@@ -158,6 +202,8 @@ async def _finish(ctx: Context, target: Place, pending: Pending, *, resumed: boo
 async def recover(ctx: Context, target: Place, *, tidy: bool = False) -> None:
     """Finish a plan that was decided. With `tidy`, also remove what an undecided one left."""
     for place in ctx.lineage.parts_of(target).values() if isinstance(target, Root) else [target]:
+        if isinstance(place, Workspace) and not ctx.supervisor.running(place):
+            continue
         if data := ctx.store.record(Table.PLANS, place.id.encode()):
             await _recover(ctx, place, msgspec.msgpack.decode(data, type=Pending))
         elif tidy:
@@ -165,7 +211,7 @@ async def recover(ctx: Context, target: Place, *, tidy: bool = False) -> None:
 
 
 async def _recover(ctx: Context, target: Place, pending: Pending) -> None:
-    if await trio.to_thread.run_sync(os.path.isdir, _staging(target)):
+    if await trio.to_thread.run_sync(_exists, _staging(target)):
         await _finish(ctx, target, pending, resumed=True)
     elif await trio.to_thread.run_sync(os.path.isdir, target.path):
         # Someone removed the staged files. With the old base, doing it again merges what is missing.
@@ -177,6 +223,15 @@ async def _recover(ctx: Context, target: Place, pending: Pending) -> None:
                 now = replace(ctx.lineage.workspace(before.id), unresolved=before.unresolved)
                 reverted.append(replace(now, base=before.base, repositories=before.repositories))
             await ctx.lineage.save(*reverted, writes=[(Table.PLANS, target.id.encode(), None), note])
+
+
+def _exists(path: bytes) -> bool:
+    """A mount whose provider has died gives an error, and no answer."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 def _note(ctx: Context, target: Place, pending: Pending, message: str) -> Write:

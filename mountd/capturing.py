@@ -3,11 +3,12 @@
 import logging
 import os
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import trio
 from msgspec.structs import replace
 
+from cowfs.crashes import reach
 from cowfs.errors import Refused
 from cowfs.linux import mounts, opened
 from cowfs.mappings import shared_mappings
@@ -16,15 +17,20 @@ from cowfs.overlay.freeze import Freezer, Frozen
 from cowfs.overlay.journal import segment_file
 from cowfs.overlay.overlay import Overlay
 from cowfs.protocol import provider as calls
+from cowfs.protocol.results import Captured
 from cowfs.protocol.streams import explain
 from cowfs.store.store import Write
 from cowfs.tree.contents import OPEN_IN_ROOT
 from cowfs.tree.entry import Entry
 from mountd.applying import recover
+from mountd.calls import answer
 from mountd.context import Context
 from mountd.records import Place, Root, Workspace
 
 log = logging.getLogger(__name__)
+
+# For a listing, which a mount that hangs must not hold up.
+_FLUSH_WAIT = 0.5
 
 
 async def capture_place(ctx: Context, id: str, suspects: Iterable[bytes] = ()) -> tuple[Place, Entry]:
@@ -40,7 +46,10 @@ async def capture_place(ctx: Context, id: str, suspects: Iterable[bytes] = ()) -
 
 
 async def tree_if_readable(ctx: Context, id: str, *, flushed: bool = False) -> Entry | None:
-    """A root that is gone or unreadable must not hide the state of its workspaces."""
+    """A root that is gone, or a workspace that hangs, must not hide the state of the others."""
+    workspace = ctx.lineage.if_live(id)
+    if workspace and (provider := ctx.supervisor.running(workspace)) and await provider.ping() is None:
+        return None
     with suppress(Refused):
         async with ctx.locks.hold(id):
             if ctx.lineage.is_live(id):
@@ -49,21 +58,29 @@ async def tree_if_readable(ctx: Context, id: str, *, flushed: bool = False) -> E
     return None
 
 
+def was_written(ctx: Context, workspace: Workspace) -> bool:
+    """Since its last capture."""
+    return os.path.exists(f"{ctx.home.workspace(workspace.id)}/{segment_file(workspace.segment)}")
+
+
 async def present_trees(ctx: Context, ids: Iterable[str]) -> dict[str, Entry | None]:
     """Of many places at once. A workspace that has not been written costs a few calls of `stat`."""
     places = dict.fromkeys(ids)
     workspaces = list(filter(None, map(ctx.lineage.if_live, places)))
+    if not workspaces:
+        return {}
 
     def unchanged() -> dict[str, Entry | None]:
-        _flush_mappings({each.path for each in workspaces})
         return {
             each.id: each.tree
             for each in workspaces
-            if not os.path.exists(f"{ctx.home.workspace(each.id)}/{segment_file(each.segment)}")
-            and ctx.git.is_as_captured(each)
+            if not was_written(ctx, each) and ctx.git.is_as_captured(each)
         }
 
-    trees = await trio.to_thread.run_sync(unchanged) if workspaces else {}
+    with trio.move_on_after(_FLUSH_WAIT):
+        paths = {each.path for each in workspaces}
+        await trio.to_thread.run_sync(_flush_mappings, paths, abandon_on_cancel=True)
+    trees = await trio.to_thread.run_sync(unchanged)
 
     async def capture(id: str) -> None:
         try:
@@ -78,7 +95,7 @@ async def present_trees(ctx: Context, ids: Iterable[str]) -> dict[str, Entry | N
     return trees
 
 
-async def record_generation(ctx: Context, id: str, message: str) -> str:
+async def record_generation(ctx: Context, id: str, message: str, *, automatic: bool = False) -> str:
     """A state that others can be forked from, with its line in the log."""
     place = ctx.lineage.place(id)
     writes: list[Write] = []
@@ -91,9 +108,9 @@ async def record_generation(ctx: Context, id: str, message: str) -> str:
     generation = ctx.history.generation(
         place, place.tree, await heads_of(ctx, place) if isinstance(place, Root) else None
     )
-    await ctx.lineage.save(
-        place, writes=[*writes, ctx.history.event(place, "capture", generation, None, message)]
-    )
+    writes += [] if automatic else answer(Captured(generation), id)
+    writes.append(ctx.history.event(place, "capture", generation, None, message, automatic=automatic))
+    await ctx.lineage.save(place, writes=writes)
     if isinstance(place, Root):
         ctx.roots.keep_in_background(place)
     return generation
@@ -119,7 +136,8 @@ async def capture_workspace(
     workspace = ctx.lineage.workspace(id)
     if not flushed:
         await trio.to_thread.run_sync(_flush_mappings, {workspace.path})
-    if classified := await _store(ctx, workspace, await provider.call(calls.Freeze(), Frozen), logged):
+    frozen = await provider.call(calls.Freeze(workspace.segment), Frozen)
+    if classified := await _store(ctx, workspace, frozen, logged):
         await provider.call(calls.Adopt(*classified), type(None))
     return ctx.lineage.workspace(id)
 
@@ -129,9 +147,11 @@ async def _capture_journal(ctx: Context, workspace: Workspace, logged: bool) -> 
 
     def freeze() -> tuple[Freezer, Frozen]:
         overlay = Overlay(ctx.home, ctx.contents, workspace.id, replace(workspace.tree), workspace.segment)
-        overlay.scratch.sync()
         freezer = Freezer(overlay)
-        return freezer, freezer.freeze()
+        with closing(overlay.journal):
+            frozen = freezer.freeze(workspace.segment)
+        overlay.journal.sync()
+        return freezer, frozen
 
     freezer, frozen = await trio.to_thread.run_sync(freeze)
     if classified := await _store(ctx, workspace, frozen, logged):
@@ -160,14 +180,18 @@ async def _store(ctx: Context, workspace: Workspace, frozen: Frozen, logged: boo
             tree=ctx.git.with_added_files(workspace, result.tree, differ.algorithm)
         ), excludes
 
+    reach("capture.frozen")
     classified, excludes = await trio.to_thread.run_sync(sort_out)
+    reach("capture.classified")
     if (classified.tree, frozen.segment, excludes) == (workspace.tree, workspace.segment, workspace.excludes):
         return None
     captured = replace(workspace, tree=classified.tree, segment=frozen.segment, excludes=excludes)
     generation = ctx.history.generation(captured, captured.tree)
     await ctx.lineage.save(
-        captured, writes=[ctx.history.event(captured, "capture", generation)] if logged else []
+        captured,
+        writes=[ctx.history.event(captured, "capture", generation, automatic=True)] if logged else [],
     )
+    reach("capture.saved")
     return classified
 
 

@@ -1,12 +1,13 @@
 """What every operation works with."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
 from cowfs.home import Home
-from cowfs.installation import code_digest
 from cowfs.protocol import results
+from cowfs.protocol.provider import CountRequests
 from cowfs.store.store import Store
 from cowfs.tree.contents import Contents
 from cowfs.tree.diff import Differ
@@ -17,18 +18,19 @@ from mountd.doors import Doors
 from mountd.history import History
 from mountd.leases import Leases
 from mountd.lineage import Lineage
-from mountd.locks import Locks
+from mountd.locks import Locks, within_the_deadline
 from mountd.private_git import PrivateGit
 from mountd.records import Place, Workspace
 from mountd.roots import Roots
 from mountd.spare import Spare
-from mountd.supervisor import Supervisor
+from mountd.supervisor import ProviderDied, Supervisor
+from mountd.upgrades import Upgrades
 
 
 class Context:
     def __init__(self, home: Home, store: Store, spare: Spare, nursery: trio.Nursery) -> None:
         self.home = home
-        self.code = code_digest()
+        self.upgrades = Upgrades()
         self.store = store
         self.trees = Trees(store)
         self.contents = Contents(home, store)
@@ -63,6 +65,19 @@ class Context:
 
     def merge_differ(self, workspace: Workspace) -> Differ:
         return self.differ(workspace, self.left_out(workspace))
+
+    async def wait_for(self, child: Workspace) -> None:
+        """Before taking its parent's lock, so that a provider that hangs does not hold the parent up."""
+        async with self.locks.hold(child.id):
+            if provider := self.supervisor.running(child):
+                with within_the_deadline(), suppress(ProviderDied):
+                    await provider.call(CountRequests(), int)
+
+    @asynccontextmanager
+    async def hold_with_parent(self, child: Workspace) -> AsyncIterator[None]:
+        await self.wait_for(child)
+        async with self.locks.hold(child.parent, child.id):
+            yield
 
     def state(self, workspace: Workspace) -> results.State:
         if not self.supervisor.running(workspace):

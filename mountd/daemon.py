@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 
 import trio
 
@@ -14,16 +15,18 @@ from cowfs.protocol import streams, wire
 from cowfs.store.store import Store
 from mountd.applying import recover
 from mountd.context import Context
-from mountd.discarding import discard_with_its_owner
+from mountd.discarding import discard_tree, discard_with_its_owner
 from mountd.following import start_following
+from mountd.operations.gc import collect_now_and_then
 from mountd.records import Root, Workspace
 from mountd.server import Server
 from mountd.spare import Spare
+from mountd.watchdog import watch_providers
 
 log = logging.getLogger(__name__)
 
-# Requests wait this long for the mounts to come back; a slow one goes on in the background.
-_RESTORE_WAIT = 10
+# Requests wait for the mounts to come back, until none has for this long. A slow one goes on behind them.
+_RESTORE_WAIT = 1.5
 
 
 def run(home: Home, spare: Spare, report: int) -> None:
@@ -50,8 +53,13 @@ async def _serve(home: Home, store: Store, spare: Spare, report: int) -> None:
         os.write(report, wire.frame_result(os.getpid()))
         os.close(report)
         server = Server(ctx)
-        with trio.move_on_after(_RESTORE_WAIT):
-            await _restored(ctx, nursery).wait()
+        nursery.start_soon(watch_providers, ctx)
+        nursery.start_soon(collect_now_and_then, ctx)
+        await _restore_all(ctx)
+        in_use = ctx.lineage.in_use()
+        for root in ctx.lineage.roots():
+            if root.id in in_use and not root.several:
+                nursery.start_soon(ctx.roots.resume_keeping, root.id)
         for workspace in ctx.lineage.workspaces():
             ctx.doors.reopen(workspace.id)
             start_following(ctx, workspace)
@@ -59,28 +67,30 @@ async def _serve(home: Home, store: Store, spare: Spare, report: int) -> None:
         await server.serve(listener)
 
 
-def _restored(ctx: Context, nursery: trio.Nursery) -> trio.Event:
-    done = trio.Event()
+async def _restore_all(ctx: Context) -> None:
+    places = ctx.lineage.places()
+    done = trio.Semaphore(0)
 
-    async def restore_all() -> None:
-        async with trio.open_nursery() as each:
-            for place in ctx.lineage.places():
-                each.start_soon(_restore, ctx, place)
-        done.set()
-        in_use = ctx.lineage.in_use()
-        for root in ctx.lineage.roots():
-            if root.id in in_use and not root.several:
-                nursery.start_soon(ctx.roots.resume_keeping, root.id)
+    async def restore(place: Root | Workspace) -> None:
+        await _restore(ctx, place)
+        done.release()
 
-    nursery.start_soon(restore_all)
-    return done
+    for place in places:
+        ctx.nursery.start_soon(restore, place)
+    with suppress(trio.TooSlowError):
+        for _ in places:
+            with trio.fail_after(_RESTORE_WAIT):
+                await done.acquire()
 
 
 async def _restore(ctx: Context, place: Root | Workspace) -> None:
     try:
         async with ctx.locks.hold(place.id):
             if isinstance(place, Workspace):
-                if not place.mounted:
+                if place.owner and not place.owner.is_alive:
+                    await discard_tree(ctx, place, force=True)
+                    return
+                if not place.mounted or not ctx.lineage.is_live(place.id):
                     return
                 await ctx.supervisor.provider(place)
             await recover(ctx, place, tidy=True)

@@ -2,17 +2,22 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import TypeVar
 
 import trio
 from msgspec.structs import replace
 
+from cowfs.crashes import reach
 from cowfs.errors import CowfsError, Refused
 from cowfs.protocol.requests import Publish, PublishBranch
-from cowfs.protocol.results import Discarded, Published, PublishedBranch
+from cowfs.protocol.results import Discarded, Published, PublishedBranch, Publishing
 from cowfs.protocol.streams import explain
+from cowfs.store.store import Write
 from cowfs.tree.entry import Entry
+from mountd.calls import answer, check_deadline
+from mountd.capturing import was_written
 from mountd.context import Context
 from mountd.mount_points import called_from_inside, take_down
 from mountd.records import Operation, Workspace, new_id
@@ -32,6 +37,7 @@ async def discard_tree(
     lease: str | None = None,
     inside: bool = False,
     only_at: Entry | None = None,
+    reply: Callable[[Discarded], object] | None = None,
 ) -> Discarded:
     """`inside`: the caller's own shell keeps it busy. With `only_at`, refused if its files have changed."""
     async with AsyncExitStack() as stack:
@@ -41,6 +47,7 @@ async def discard_tree(
             await stack.enter_async_context(ctx.locks.hold(id))
             ids += [each.id for each in ctx.lineage.children(id)]
         workspaces = [ctx.lineage.workspace(top.id), *filter(None, map(ctx.lineage.if_live, ids[1:]))]
+        check_deadline()
         for each in () if force else workspaces:
             ctx.leases.check_idle(each, besides=lease, otherwise="add --force")
         were_running = [each.id for each in workspaces if ctx.supervisor.running(each)]
@@ -49,26 +56,44 @@ async def discard_tree(
                 await take_down(ctx, each.id, even_if_busy=force or (inside and each.id == top.id))
                 for each in workspaces
             ]
-            if only_at and doomed[0].tree.source_id != only_at.source_id:
+            if only_at and (doomed[0].tree.source_id != only_at.source_id or was_written(ctx, doomed[0])):
                 raise Refused(f"{top.name} has changed since", "publish it again")
         except Exception:
             for id in were_running:
                 await ctx.supervisor.provider(ctx.lineage.workspace(id))
             raise
-        operation, now = new_id(), time.time()
-        parent = ctx.lineage.place(top.parent)
-        generations = {each.name: ctx.history.generation(each, each.tree) for each in doomed}
-        events = [
-            ctx.history.event(parent, "discard", id, operation, name) for name, id in generations.items()
-        ]
-        kept = [each.id for each in doomed if not each.trial]
-        events.append(ctx.history.operation(parent, Operation(operation, "discard", parent.id, kept)))
-        trashed = (replace(each, trashed=0.0 if each.trial else now, owner=None) for each in doomed)
-        await ctx.lineage.save(*trashed, writes=[] if top.trial else events)
+        reach("discard.unmounted")
+        done, writes = _records(ctx, doomed)
+        now = time.time()
+        trashed = (replace(each, trashed=0.0 if each.is_scaffolding else now, owner=None) for each in doomed)
+        writes = [] if top.is_scaffolding else writes
+        await ctx.lineage.save(
+            *trashed, writes=[*writes, *answer(reply(done), top.parent)] if reply else writes, anyway=True
+        )
+        reach("discard.saved")
     for each in doomed:
         ctx.git.forget(each)
         ctx.doors.close(each.id)
-    return Discarded(operation, generations)
+    return done
+
+
+def _records(ctx: Context, doomed: list[Workspace]) -> tuple[Discarded, list[Write]]:
+    parent, done, writes = ctx.lineage.place(doomed[0].parent), Discarded(new_id(), {}, []), []
+    for each in doomed:
+        done.generations[each.name], write = ctx.history.stored_generation(each)
+        writes += [
+            write,
+            ctx.history.event(parent, "discard", done.generations[each.name], done.operation, each.name),
+        ]
+        if was_written(ctx, each):
+            done.warnings.append(
+                f"{each.name} could not be captured, so only `cowfs undo` has its latest files"
+            )
+    kept = [each.id for each in doomed if not each.is_scaffolding]
+    return done, [
+        *writes,
+        ctx.history.operation(parent, Operation(done.operation, "discard", parent.id, kept)),
+    ]
 
 
 async def discard_published(
@@ -77,10 +102,17 @@ async def discard_published(
     """The publish stands whatever becomes of this."""
     if not request.discard or request.dry_run:
         return done
+
+    def reply(discarded: Discarded) -> object:
+        result = replace(done, discarded=discarded.operation)
+        return Publishing(result) if isinstance(result, Published) else result
+
     try:
         child = ctx.lineage.workspace(id)
         inside = called_from_inside(request.address.directory, child)
-        discarded = await discard_tree(ctx, child, lease=request.address.lease, inside=inside, only_at=tree)
+        discarded = await discard_tree(
+            ctx, child, lease=request.address.lease, inside=inside, only_at=tree, reply=reply
+        )
     except CowfsError as error:
         return replace(done, warnings=[*done.warnings, f"it was not discarded: {error.cause}"])
     return replace(done, discarded=discarded.operation)

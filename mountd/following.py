@@ -11,6 +11,7 @@ from cowfs.errors import Conflicted, CowfsError, Fault
 from cowfs.paths import show
 from cowfs.protocol import provider as calls
 from cowfs.protocol.streams import explain
+from mountd.calls import CALL
 from mountd.capturing import capture_place, heads_of
 from mountd.context import Context
 from mountd.git_checks import check_git_is_idle, check_parent
@@ -40,6 +41,7 @@ class _Follower:
 
     async def run(self) -> None:
         ctx = self._ctx
+        CALL.set(None)
         await trio.sleep(_PAUSE)
         while ctx.lineage.is_live(self._id) and not ctx.stopping:
             if leases := ctx.leases.on(self._id):
@@ -53,7 +55,7 @@ class _Follower:
         """What to wait for before the next try, and for how long."""
         ctx, waits = self._ctx, self._ctx.roots.changes(self._parent)
         try:
-            async with ctx.locks.hold(self._parent, self._id):
+            async with ctx.hold_with_parent(ctx.lineage.workspace(self._id)):
                 if ctx.stopping or ctx.leases.on(self._id) or not ctx.lineage.is_live(self._id):
                     return [], 0
                 await self._rebase()
@@ -83,11 +85,13 @@ class _Follower:
         ctx = self._ctx
         if (child := ctx.lineage.if_live(self._id)) and ctx.followers[self._id] != error.cause:
             ctx.followers[self._id] = error.cause
-            event = ctx.history.event(
-                child, "stay", ctx.history.generation(child, child.tree), None, error.cause
-            )
-            with suppress(Exception):
-                await ctx.lineage.save(writes=[event] * isinstance(error, Conflicted))
+            if isinstance(error, Conflicted):
+                generation, write = ctx.history.stored_generation(child)
+                event = ctx.history.event(child, "stay", generation, None, error.cause, automatic=True)
+                with suppress(Fault):
+                    async with ctx.locks.hold():
+                        if ctx.lineage.if_live(self._id) is child:
+                            await ctx.lineage.save(writes=[write, event], anyway=True)
 
     def _writes(self, id: str) -> list[Wait]:
         """To a workspace since its last capture."""

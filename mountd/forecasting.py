@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 class Forecast(NamedTuple):
     changes: int
+    # Of the changed files.
+    size: int
     behind: int | None = None
     # Paths in conflict with the parent.
     conflicts: frozenset[bytes] = frozenset()
@@ -58,20 +60,21 @@ class Forecaster:
         return found
 
     def _alone(self, child: Workspace, parent: Entry | None) -> Forecast:
-        changes = len(self._ctx.differ(child).changes(child.base, child.tree))
+        changed = self._ctx.differ(child).changes(child.base, child.tree)
+        changes, size = len(changed), sum(each.new.size for each in changed if each.new)
         if parent is None:
-            return Forecast(changes)
+            return Forecast(changes, size)
         differ = self._ctx.merge_differ(child)
         behind = len(differ.changes(child.base, parent))
         if not changes or child.from_revision:
-            return Forecast(changes, behind)
+            return Forecast(changes, size, behind)
         plan = merge_trees(differ, base=child.base, ours=parent, theirs=child.tree)
         conflicts = frozenset(clash.path for clash in plan.conflicts)
         files = {path: entry for path, entry in plan.files.items() if path not in conflicts}
         removed = (step.path for step in plan.steps if step.old and step.old.is_dir)
         above = frozenset(directory for path in files for directory in ancestors(path))
         result = differ.trees.edit(parent, files)
-        return Forecast(changes, behind, conflicts, result, frozenset((*files, *removed)), above)
+        return Forecast(changes, size, behind, conflicts, result, frozenset((*files, *removed)), above)
 
     def _conflicts(self, child: Workspace, parent: Entry) -> frozenset[bytes]:
         plan = merge_trees(self._ctx.merge_differ(child), base=child.base, ours=parent, theirs=child.tree)

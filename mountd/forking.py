@@ -8,18 +8,22 @@ from itertools import count
 import trio
 from msgspec.structs import replace
 
+from cowfs.crashes import reach
 from cowfs.errors import Refused
 from cowfs.fuse import mounting
 from cowfs.linux import directory_identity, make_durable
 from cowfs.protocol.requests import Fork
+from cowfs.protocol.results import Forked, State
 from cowfs.settings import load_settings
+from cowfs.store.store import Write
+from mountd.calls import answer, check_deadline, no_answer
 from mountd.capturing import tree_if_readable
 from mountd.context import Context
 from mountd.lineage import bare_name, check_name
 from mountd.locks import NAMES
 from mountd.mount_points import check_mount_point, default_mount_point
-from mountd.owners import Owner
-from mountd.records import Place, Root, Trial, Workspace, new_id
+from mountd.owners import Owner, owner_of
+from mountd.records import Place, Root, Trial, Workspace, as_path, new_id
 from mountd.starting import Start, check_out, find_start, furnish
 
 MAX_DEPTH = 100
@@ -27,8 +31,14 @@ MAX_WORKSPACES = 4096
 
 
 async def fork_place(
-    ctx: Context, parent: Place, request: Fork, *, owner: Owner | None = None, trial: Trial | None = None
-) -> tuple[Workspace, list[str]]:
+    ctx: Context,
+    parent: Place,
+    request: Fork,
+    warnings: list[str],
+    *,
+    owner: Owner | None = None,
+    trial: Trial | None = None,
+) -> Workspace:
     mounting.check_fuse()
     root = ctx.lineage.root_of(parent)
     if len(ctx.lineage.line(parent)) > MAX_DEPTH:
@@ -45,28 +55,33 @@ async def fork_place(
             await tree_if_readable(ctx, root.id)
         async with ctx.locks.hold(parent.id):
             start = await find_start(ctx, parent.id, request)
+            reach("fork.scanned")
             async with ctx.locks.hold(NAMES):
                 workspace = replace(_draft(ctx, id, start, request), owner=owner, trial=trial)
-                workspace, warnings = await _register(ctx, workspace, start)
+                if start.revision or request.keep_all:
+                    # If this mountd dies, the next one discards it.
+                    workspace = replace(workspace, ready=False, owner=owner_of(os.getpid()))
+                workspace = await _register(ctx, workspace, start, warnings)
+        reach("fork.saved")
         try:
             await ctx.supervisor.provider(workspace)
+            reach("fork.mounted")
             if request.keep_all:
                 await ctx.roots.keep_all(root)
             if start.revision:
                 workspace = await check_out(ctx, id, start.revision)
-                event = ctx.history.event(
-                    workspace, "fork", ctx.history.generation(workspace, workspace.tree)
-                )
-                await ctx.lineage.save(workspace, writes=[event])
+            if not workspace.ready:
+                workspace = replace(workspace, ready=True, owner=owner)
+                await ctx.lineage.save(workspace, writes=_records(ctx, workspace, warnings))
         except Exception:
             # A fork that fails leaves its name free.
             await ctx.supervisor.stop(workspace, even_if_busy=True)
-            await ctx.lineage.save(replace(workspace, trashed=0.0))
+            await ctx.lineage.save(replace(workspace, trashed=0.0), writes=no_answer(), anyway=True)
             raise
     ctx.nursery.start_soon(_flush_repositories, ctx, id)
     if isinstance(parent, Root):
         ctx.roots.keep_in_background(parent)
-    return workspace, warnings
+    return workspace
 
 
 def _draft(ctx: Context, id: str, start: Start, request: Fork) -> Workspace:
@@ -93,12 +108,28 @@ def _draft(ctx: Context, id: str, start: Start, request: Fork) -> Workspace:
     )
 
 
-async def _register(ctx: Context, workspace: Workspace, start: Start) -> tuple[Workspace, list[str]]:
+async def _register(ctx: Context, workspace: Workspace, start: Start, warnings: list[str]) -> Workspace:
     await trio.to_thread.run_sync(_make_scratch_directory, ctx.home.workspace(workspace.id))
-    workspace, warnings = await trio.to_thread.run_sync(furnish, ctx, start, workspace)
-    event = ctx.history.event(workspace, "fork", ctx.history.generation(workspace, workspace.tree))
-    await ctx.lineage.save(start.parent, workspace, writes=[*start.writes, *[event] * (not start.revision)])
-    return workspace, warnings
+    workspace, more = await trio.to_thread.run_sync(furnish, ctx, start, workspace)
+    warnings += more
+    reach("fork.furnished")
+    check_deadline()
+    writes = _records(ctx, workspace, warnings) if workspace.ready else []
+    await ctx.lineage.save(start.parent, workspace, writes=[*start.writes, *writes])
+    return workspace
+
+
+def forked(ctx: Context, workspace: Workspace, warnings: list[str]) -> Forked:
+    root, generation = ctx.lineage.root_of(workspace), ctx.history.generation(workspace, workspace.tree)
+    state: State = "conflicted" if workspace.unresolved else "mounted"
+    mount, roots = as_path(workspace.path), [as_path(path) for path in root.layout.values()]
+    return Forked(workspace.id, workspace.name, mount, state, as_path(root.path), roots, generation, warnings)
+
+
+def _records(ctx: Context, workspace: Workspace, warnings: list[str]) -> list[Write]:
+    result = forked(ctx, workspace, warnings)
+    event = ctx.history.event(workspace, "fork", result.generation)
+    return [event, *([] if workspace.trial else answer(result, workspace.id))]
 
 
 def _name_and_mount_point(ctx: Context, root: Root, request: Fork) -> tuple[str, bytes]:

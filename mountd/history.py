@@ -3,6 +3,7 @@
 import time
 
 import msgspec
+from blake3 import blake3
 
 from cowfs.errors import Refused
 from cowfs.paths import show
@@ -20,18 +21,31 @@ class History:
 
     def generation(self, place: Place, tree: Entry, heads: dict[bytes, bytes | None] | None = None) -> str:
         """A root is its own base, and stands on its `heads`."""
+        return self._store.put(self._encoded(place, tree, heads)).hex()
+
+    def stored_generation(self, workspace: Workspace) -> tuple[str, Write]:
+        """Its last one, for a commit that takes no waiting object along."""
+        data = self._encoded(workspace, workspace.tree, None)
+        return blake3(data).hexdigest(), (Table.OBJECTS, blake3(data).digest(), data)
+
+    def _encoded(self, place: Place, tree: Entry, heads: dict[bytes, bytes | None] | None) -> bytes:
         base = tree if isinstance(place, Root) else place.base
         if isinstance(place, Workspace):
             heads = {record.prefix: record.base.commit for record in place.repositories}
-        return self._store.put(
-            msgspec.msgpack.encode(Generation(tree, base, place.id, place.layout, heads or {}))
-        ).hex()
+        return msgspec.msgpack.encode(Generation(tree, base, place.id, place.layout, heads or {}))
 
     def event(
-        self, place: Place, kind: EventKind, generation: str, operation: str | None = None, message: str = ""
+        self,
+        place: Place,
+        kind: EventKind,
+        generation: str,
+        operation: str | None = None,
+        message: str = "",
+        *,
+        automatic: bool = False,
     ) -> Write:
         now = time.time_ns()
-        event = Event(kind, now / 1e9, generation, operation, message)
+        event = Event(kind, now / 1e9, generation, operation, message, automatic)
         key = f"{place.root}/{place.id}/{now:020}{new_id()}"
         return Table.LOG, key.encode(), msgspec.msgpack.encode(event)
 

@@ -1,5 +1,6 @@
 """Publishes that wait for a person, and that person's answer."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
@@ -11,6 +12,7 @@ from cowfs.git.private import BASE_INDEX
 from cowfs.git.program import GitFailed
 from cowfs.git.repository import Repository
 from cowfs.merge.plan import Plan
+from cowfs.merge.renames import Side
 from cowfs.merge.text import MAX_TEXT, is_binary, merge_text
 from cowfs.paths import show, within
 from cowfs.protocol.results import HeldPlan
@@ -56,7 +58,9 @@ def _protected(ctx: Context, child: Workspace, plan: Plan) -> Iterator[str]:
 def _taken_back(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> Iterator[str]:
     """As after `git stash` or `git reset --hard` in the workspace."""
     # In the workspace's own names, which a rename in the parent may have changed in the plan.
-    sent = ctx.differ(child).source_paths(child.base, plan.base) if plan.steps else ()
+    differ = ctx.differ(child)
+    sent = list(differ.source_paths(child.base, plan.base)) if plan.steps else []
+    side = Side(differ, child.tree, sent)
     written = plan.files
     paths = {path for path, _, new in sent if path in written or (new and not ctx.trees.find(parent, path))}
     for record in sorted(child.repositories, key=lambda each: each.prefix, reverse=True):
@@ -71,6 +75,9 @@ def _taken_back(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> It
             inherited, own = (
                 _file(ctx.trees.find(tree, path)) for tree in (child.inherited or child.base, child.tree)
             )
+            if inherited and not own and committed.get(local, inherited.source_id) != inherited.source_id:
+                renamed = side.renames(side.deleted.keys() & {path}).get(path)
+                own = side.added[renamed] if renamed else None
             if local not in committed:
                 gone += [local] if inherited and not own else []
             elif own and _lacks_the_edits(ctx, private, committed[local], inherited, own):
@@ -96,15 +103,26 @@ def _lacks_the_edits(
     if max(inherited.size, own.size) > MAX_TEXT or inherited.source_id == own.source_id:
         return False
     try:
-        texts = [
-            ctx.contents.whole(inherited),
-            private.run("cat-file", "blob", committed.hex()),
-            ctx.contents.whole(own),
-        ]
+        old = private.run("cat-file", "blob", committed.hex())
     except GitFailed:
         return False
+    edited, now = ctx.contents.whole(inherited), ctx.contents.whole(own)
+    if any(map(is_binary, (old, edited, now))):
+        return False
     # Taking the inherited edits out changes nothing if they are gone already.
-    return not any(map(is_binary, texts)) and merge_text(texts[0], texts[1], texts[2], ("", "")) == (
-        texts[2],
-        True,
+    if merge_text(edited, old, now, ("", "")) == (now, True):
+        return True
+    # The workspace has written next to them, so that only the lines themselves can tell.
+    before, inherited_lines, lines = (
+        Counter(filter(bytes.strip, t.splitlines())) for t in (old, edited, now)
     )
+    added, removed = inherited_lines - before, before - inherited_lines
+    if any(lines[line] > before[line] for line in added):
+        return False
+    are_back = bool(removed) and all(lines[line] > inherited_lines[line] for line in removed)
+    return are_back or (bool(added) and _was_reset(private))
+
+
+def _was_reset(private: Repository) -> bool:
+    """`git stash` resets too."""
+    return b"\nreset: " in b"\n" + private.run("reflog", "--format=%gs", ok=(0, 128))

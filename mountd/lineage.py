@@ -34,9 +34,9 @@ class Lineage:
         self._store = store
         roots = (msgspec.msgpack.decode(data, type=Root) for data in store.records(Table.ROOTS))
         self._roots = {root.id: root for root in roots}
-        self._workspaces = {each.id: each for each in self._stored() if each.trashed is None}
+        self._workspaces = {each.id: each for each in self.with_the_trash() if each.trashed is None}
 
-    def _stored(self) -> list[Workspace]:
+    def with_the_trash(self) -> list[Workspace]:
         return [
             msgspec.msgpack.decode(each, type=Workspace) for each in self._store.records(Table.WORKSPACES)
         ]
@@ -124,8 +124,11 @@ class Lineage:
         namesakes = {each.root: each for each in self._workspaces.values() if each.name == bare_name(name)}
         return next((namesakes[root.id] for root in roots if root.id in namesakes), None)
 
-    async def save(self, *places: Place, writes: Iterable[Write] = ()) -> None:
-        """One transaction, which also makes every object put so far durable."""
+    def forget(self, root: str) -> None:
+        del self._roots[root]
+
+    async def save(self, *places: Place, writes: Iterable[Write] = (), anyway: bool = False) -> None:
+        """One transaction, which also makes every object put so far durable; or `anyway`, without those."""
         changes = list(writes)
         for place in places:
             key, data = place.id.encode(), msgspec.msgpack.encode(place)
@@ -133,7 +136,7 @@ class Lineage:
                 changes += [(Table.ROOT_PATHS, key, place.path), (Table.ROOTS, key, data)]
             else:
                 changes.append((Table.WORKSPACES, key, data))
-        await trio.to_thread.run_sync(self._store.commit, changes)
+        await trio.to_thread.run_sync(self._store.commit_anyway if anyway else self._store.commit, changes)
         for place in places:
             if isinstance(place, Root):
                 self._roots[place.id] = place

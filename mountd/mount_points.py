@@ -1,5 +1,6 @@
 """Where a workspace may be mounted, and taking it down again."""
 
+import logging
 import os
 import re
 from pathlib import Path
@@ -7,9 +8,13 @@ from pathlib import Path
 from cowfs.errors import Refused
 from cowfs.fuse import mounting
 from cowfs.paths import show, within
+from cowfs.protocol.streams import explain
 from mountd.capturing import capture_workspace
 from mountd.context import Context
 from mountd.records import Root, Workspace
+from mountd.supervisor import ProviderDied
+
+log = logging.getLogger(__name__)
 
 
 def default_mount_point(ctx: Context, root: Root, name: str) -> bytes:
@@ -54,7 +59,7 @@ async def take_down(ctx: Context, id: str, *, even_if_busy: bool) -> Workspace:
     workspace = ctx.lineage.workspace(id)
     # While it is mounted, for the pages of shared mappings; and again for what came in meanwhile.
     if ctx.supervisor.running(workspace):
-        workspace = await capture_workspace(ctx, id)
+        workspace = await _capture_if_possible(ctx, id)
     try:
         await ctx.supervisor.stop(workspace, even_if_busy=even_if_busy)
     except mounting.Busy:
@@ -62,7 +67,18 @@ async def take_down(ctx: Context, id: str, *, even_if_busy: bool) -> Workspace:
             f"{workspace.name} is in use: a process has its directory or an open file there",
             f"leave {show(workspace.path)} and close its files, or add --force",
         ) from None
-    return await capture_workspace(ctx, id)
+    return await _capture_if_possible(ctx, id)
+
+
+async def _capture_if_possible(ctx: Context, id: str) -> Workspace:
+    """If not, as on a full disk, its journal still has everything."""
+    try:
+        return await capture_workspace(ctx, id)
+    except ProviderDied:
+        raise
+    except Exception as error:
+        log.warning("cannot capture %s: %s", id, explain(error))
+        return ctx.lineage.workspace(id)
 
 
 def called_from_inside(directory: Path, workspace: Workspace) -> bool:

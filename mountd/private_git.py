@@ -12,7 +12,7 @@ from cowfs.git.program import GitFailed
 from cowfs.git.repository import Repository
 from cowfs.home import Home
 from cowfs.linux import make_durable
-from cowfs.paths import join, within
+from cowfs.paths import is_reserved, join, within
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
@@ -149,6 +149,7 @@ class PrivateGit:
                 if (
                     entry
                     and entry.can_be_source
+                    and not is_reserved(path)
                     and not entry.source_id
                     and not self._contents.is_lost(entry.content)
                 ):

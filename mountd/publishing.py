@@ -14,10 +14,11 @@ from cowfs.merge.plan import Plan
 from cowfs.merge.trees import merge_trees
 from cowfs.paths import show, within
 from cowfs.protocol.requests import Publish
-from cowfs.protocol.results import Commit, Published
+from cowfs.protocol.results import Commit, Published, Publishing
 from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.applying import apply
+from mountd.calls import answer
 from mountd.capturing import capture_place, heads_of
 from mountd.context import Context
 from mountd.git_checks import check_parent
@@ -83,41 +84,50 @@ async def merge_into(
     return replace(plan, base=(await trio.to_thread.run_sync(own)).base)
 
 
-async def land(ctx: Context, planned: Planned, *, dry_run: bool) -> Published:
+async def land(ctx: Context, planned: Planned, request: Publish) -> Published:
     child, tree, parent, ours, plan, touched = planned
     differ = ctx.merge_differ(child)
-    left = await trio.to_thread.run_sync(lambda: sum(1 for _ in differ.ignored_changes(plan.base, tree)))
-    operation = new_id() if (plan.steps or plan.conflicts) and not dry_run else None
-    before, after = None, replace(child, base=plan.base, inherited=child.inherited or child.base)
+    operation = new_id() if (plan.steps or plan.conflicts) and not request.dry_run else None
+    heads = await heads_of(ctx, parent) if operation and isinstance(parent, Root) else None
+    before = ctx.history.generation(parent, ours, heads) if operation else None
+
+    def describe() -> Published:
+        left = sum(1 for _ in differ.ignored_changes(plan.base, tree))
+        warnings, commits = reporting.carried(plan) + _warnings(ctx, child, touched), _own_commits(ctx, child)
+        return Published(
+            child.name, operation, reporting.changes(plan.steps), left, before, commits, warnings
+        )
+
+    result = await trio.to_thread.run_sync(describe)
+    after = replace(child, base=plan.base, inherited=child.inherited or child.base)
     if child.unrestored:
         sent = {change.path: change.new for change in differ.source_paths(child.base, plan.base)}
         after = replace(after, unrestored=ctx.trees.edit(child.unrestored, sent))
-    if operation:
-        heads = await heads_of(ctx, parent) if isinstance(parent, Root) else None
-        before = ctx.history.generation(parent, ours, heads)
-        done = Operation(
-            operation, "publish", parent.id, [child.id], await merged(ctx, ours, plan, child, [])
-        )
-        events = [
-            ctx.history.event(parent, "publish", before, operation, f"from {child.name}"),
-            ctx.history.event(child, "publish", ctx.history.generation(child, tree), operation),
-            ctx.history.operation(child, done),
-        ]
-        if plan.conflicts:
-            parent = replace(parent, unresolved=Unresolved("merge", operation, plan.conflicts, labels(child)))
-        await apply(ctx, parent, plan.steps, operation, after, events)
-    elif plan.base != child.base and not dry_run:
-        await ctx.lineage.save(after)
+    if not (operation and before):
+        if plan.base != child.base and not request.dry_run:
+            await ctx.lineage.save(after)
+        return result
+    conflicted = None
     if plan.conflicts:
-        raise Conflicted(
+        parent = replace(parent, unresolved=Unresolved("merge", operation, plan.conflicts, labels(child)))
+        conflicted = Conflicted(
             f"the merge of {child.name} left conflicts: {reporting.describe(plan.conflicts)}",
             "put each file right and `cowfs git add` it, then run `cowfs git merge --continue` (or --abort)",
             reporting.conflicts(plan.conflicts),
             operation,
         )
-    warnings = reporting.carried(plan) + await trio.to_thread.run_sync(_warnings, ctx, child, touched)
-    commits = await trio.to_thread.run_sync(_own_commits, ctx, child)
-    return Published(child.name, operation, reporting.changes(plan.steps), left, before, commits, warnings)
+    done = Operation(operation, "publish", parent.id, [child.id], await merged(ctx, ours, plan, child, []))
+    cut_short = ["it was not discarded: the operation was interrupted"] * request.discard
+    writes = [
+        ctx.history.event(parent, "publish", before, operation, f"from {child.name}"),
+        ctx.history.event(child, "publish", ctx.history.generation(child, tree), operation),
+        ctx.history.operation(child, done),
+        *answer(conflicted or Publishing(replace(result, warnings=result.warnings + cut_short)), parent.id),
+    ]
+    await apply(ctx, parent, plan.steps, operation, after, writes)
+    if conflicted:
+        raise conflicted
+    return result
 
 
 def _warnings(ctx: Context, child: Workspace, touched: list[bytes]) -> list[str]:
@@ -143,7 +153,7 @@ def _own_commits(ctx: Context, child: Workspace) -> list[Commit]:
     found = []
     for record in child.repositories:
         repository = ctx.git.repository(child, record)
-        # The files are published by now, whatever state the workspace has left its repository in.
+        # The files are published whatever state the workspace has left its repository in.
         with suppress(GitFailed):
             if (head := repository.commit("HEAD")) != record.base.commit:
                 with objects_of(repository) as objects:

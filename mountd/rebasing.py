@@ -1,17 +1,20 @@
 """Merging a parent's changes into a workspace. The caller holds the locks of both."""
 
+from contextlib import suppress
 from functools import partial
 
 import trio
 from msgspec.structs import replace
 
 from cowfs.commits import indexes
-from cowfs.errors import Conflicted
+from cowfs.errors import Conflicted, DiskFull
 from cowfs.merge.trees import merge_trees
 from cowfs.protocol.results import Rebased
+from cowfs.store.store import Table
 from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.applying import apply
+from mountd.calls import answer
 from mountd.capturing import capture_workspace
 from mountd.context import Context
 from mountd.inheriting import inherited_after_rebase
@@ -32,7 +35,9 @@ async def rebase_onto(
     try:
         return await until_still(lambda _: _attempt(ctx, id, parent, theirs, ignored, automatic))
     finally:
-        await trio.to_thread.run_sync(_tidy, ctx, ctx.lineage.workspace(id))
+        # A plan that is unfinished still needs its indexes.
+        if not ctx.store.record(Table.PLANS, id.encode()):
+            await trio.to_thread.run_sync(_tidy, ctx, ctx.lineage.workspace(id))
 
 
 async def _attempt(
@@ -43,6 +48,7 @@ async def _attempt(
     labels = (child.name, "parent")
     merge = partial(merge_trees, ctx.merge_differ(child), labels=labels, ignored=ignored)
     plan = await trio.to_thread.run_sync(partial(merge, base=child.base, ours=child.tree, theirs=theirs))
+    plan = replace(plan, base=await trio.to_thread.run_sync(ctx.trees.edit, plan.base, plan.alike))
     check_obstacles(plan, child, f"rebase {child.name}")
     if automatic and plan.conflicts:
         raise Conflicted(f"it would conflict: {reporting.describe(plan.conflicts)}", "rebase it by hand")
@@ -64,27 +70,35 @@ async def _attempt(
     operation = Operation(new_id(), "rebase", id, [id], done, automatic)
     after = replace(
         after,
+        last_rebase=operation.id,
         last_move=operation.id if git.moves else child.last_move,
         unresolved=Unresolved("rebase", operation.id, plan.conflicts, labels, warnings)
         if plan.conflicts
         else None,
     )
+    result: Rebased | Conflicted
+    if plan.conflicts:
+        result = Conflicted(
+            f"the rebase of {child.name} left conflicts: {reporting.describe(plan.conflicts)}",
+            f"put the files right in its mount, then run `cowfs rebase {child.name} --continue` (or --abort)",
+            reporting.conflicts(plan.conflicts),
+            operation.id,
+        )
+    else:
+        result = Rebased(child.name, operation.id, generation, reporting.changes(plan.steps), warnings)
     writes = [
         ctx.history.event(child, "rebase", generation, operation.id, "following its parent" * automatic),
         ctx.history.operation(child, operation),
+        *answer(result, id),
     ]
     await apply(ctx, child, git.plan.steps, operation.id, after, writes, git.moves)
     if len(plan.steps) > _MANY:
         # Or the next command would pay for it.
-        await capture_workspace(ctx, id)
-    if not plan.conflicts:
-        return Rebased(child.name, operation.id, generation, reporting.changes(plan.steps), warnings)
-    raise Conflicted(
-        f"the rebase of {child.name} left conflicts: {reporting.describe(plan.conflicts)}",
-        f"put the files right in its mount, then run `cowfs rebase {child.name} --continue` (or --abort)",
-        reporting.conflicts(plan.conflicts),
-        operation.id,
-    )
+        with suppress(DiskFull):
+            await capture_workspace(ctx, id)
+    if isinstance(result, Conflicted):
+        raise result
+    return result
 
 
 def _tidy(ctx: Context, workspace: Workspace) -> None:

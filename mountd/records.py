@@ -118,6 +118,9 @@ class Workspace(Struct, frozen=True):
     published: dict[str, bytes] = {}
     # The last rebase that moved a HEAD. Only its old index is kept.
     last_move: str | None = None
+    last_rebase: str | None = None
+    # False while its fork is under way.
+    ready: bool = True
     mounted: bool = True
     follow: bool = False
     # It is discarded when this process ends.
@@ -129,6 +132,11 @@ class Workspace(Struct, frozen=True):
     @property
     def layout(self) -> Layout:
         return {prefix: join(self.path, prefix).rstrip(b"/") for prefix in self.root_identities}
+
+    @property
+    def is_scaffolding(self) -> bool:
+        """It never held anyone's work."""
+        return self.trial is not None or not self.ready
 
     @property
     def top_repositories(self) -> list[PrivateRepository]:

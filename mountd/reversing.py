@@ -1,7 +1,9 @@
 """Taking an operation back by the inverse merge, so that later edits stay."""
 
 import time
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import trio
 from msgspec.structs import replace
@@ -15,9 +17,12 @@ from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.applying import apply
+from mountd.calls import answer
 from mountd.capturing import capture_place
 from mountd.context import Context
 from mountd.records import BaseMove, Merged, Operation, Workspace, new_id
+
+T = TypeVar("T")
 
 
 async def merged(ctx: Context, before: Entry, plan: Plan, workspace: Workspace, moves: list[Move]) -> Merged:
@@ -27,8 +32,13 @@ async def merged(ctx: Context, before: Entry, plan: Plan, workspace: Workspace, 
 
 
 async def reverse(
-    ctx: Context, operation: Operation, place: str, kind: EventKind, moved: list[bytes]
-) -> tuple[str, Plan]:
+    ctx: Context,
+    operation: Operation,
+    place: str,
+    kind: EventKind,
+    reply: Callable[[str, Plan], T],
+    moved: list[bytes],
+) -> T:
     """In `place`, whose lock and whose workspace's the caller holds. Only an abort gets past conflicts."""
     done = operation.merged
     assert done
@@ -63,30 +73,39 @@ async def reverse(
         if child.id != target.id:
             generation = ctx.history.generation(child, child.tree)
             writes.append(ctx.history.event(child, kind, generation, undoing, message))
-        child = replace(
-            child, base=await trio.to_thread.run_sync(_base_before, differ, done.base_move, child)
-        )
+        child = replace(child, base=await trio.to_thread.run_sync(_base_before, differ, operation, child))
         if operation.kind == "rebase":
             # What it has published since is still its own, not inherited.
             inherited = old.inherited or (None if child.base == old.base else old.base)
             child = replace(
-                child, inherited=inherited, unrestored=old.unrestored, from_revision=old.from_revision
+                child,
+                last_rebase=old.last_rebase,
+                inherited=inherited,
+                unrestored=old.unrestored,
+                from_revision=old.from_revision,
             )
             child, moves = await _before_the_rebase(operation.id, done.base_move, child)
-    await apply(ctx, target, plan.steps, undoing, child, writes, moves)
-    return undoing, plan
+    result = reply(undoing, plan)
+    await apply(ctx, target, plan.steps, undoing, child, [*writes, *answer(result, place)], moves)
+    return result
 
 
 def _touched(differ: Differ, one: Entry, other: Entry) -> set[bytes]:
     return {change.path for change in (*differ.source_paths(one, other), *differ.ignored_changes(one, other))}
 
 
-def _base_before(differ: Differ, done: BaseMove, child: Workspace) -> Entry:
-    old = done.workspace.base
-    if child.base == done.base:
+def _base_before(differ: Differ, operation: Operation, child: Workspace) -> Entry:
+    assert operation.merged and operation.merged.base_move
+    done = operation.merged.base_move
+    old, new = done.workspace.base, done.base
+    if operation.kind == "publish" and child.last_rebase != done.workspace.last_rebase:
+        # Its base has since become the parent's tree, where the work may lie under other names.
+        old, new = operation.merged.before, operation.merged.after
+    elif child.base == new:
         return old
-    touched = _touched(differ, old, done.base)
-    plan = merge_trees(differ, base=done.base, ours=child.base, theirs=old, take_theirs=touched, ignored=True)
+    merge = partial(merge_trees, differ, base=new, ours=child.base, theirs=old, ignored=True)
+    if (plan := merge()).conflicts:
+        plan = merge(take_theirs=_touched(differ, old, new))
     return differ.trees.edit(child.base, plan.files)
 
 

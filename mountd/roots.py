@@ -53,6 +53,7 @@ class Roots:
         self._locks = locks
         self._nursery = nursery
         self._readers: dict[str, Reader] = {}
+        self._watching: dict[str, trio.CancelScope] = {}
         self._changed: dict[str, trio.Event] = {}
         self._keeping: dict[str, trio.CancelScope] = {}
 
@@ -63,8 +64,19 @@ class Roots:
                 root.id, root.path, root.algorithm, self._trees, self._contents, watcher, {}
             )
             self._readers[root.id] = Reader(around, root.tree, root.unsettled)
-            self._nursery.start_soon(self._watch, root.id, watcher)
+            self._watching[root.id] = trio.CancelScope()
+            self._nursery.start_soon(self._watch, root.id, watcher, self._watching[root.id])
         return self._readers[root.id]
+
+    def trees(self) -> dict[str, Entry]:
+        return {id: reader.tree for id, reader in dict(self._readers).items() if reader.tree}
+
+    def forget(self, id: str) -> None:
+        for scopes in (self._keeping, self._watching):
+            if id in scopes:
+                scopes.pop(id).cancel()
+        self._readers.pop(id, None)
+        self._contents.forget(id)
 
     def repositories(self, root: Root) -> dict[bytes, Repository]:
         """As of the last scan, by their directory in its tree."""
@@ -155,13 +167,15 @@ class Roots:
                 try:
                     await self._keep(root, budget)
                 except Exception as error:
-                    log.error("cannot keep the ignored files of %s: %s", show(root.path), explain(error))
+                    log.warning("cannot keep the ignored files of %s: %s", show(root.path), explain(error))
 
         self._nursery.start_soon(keep)
 
     async def _keep(self, root: Root, budget: int | None) -> None:
-        while await trio.to_thread.run_sync(self.reader(root).keeper.keep_some, budget):
-            pass
+        keeper, more = self.reader(root).keeper, True
+        while more:
+            async with self._locks.hold():
+                more = await trio.to_thread.run_sync(keeper.keep_some, budget)
 
     async def resume_keeping(self, id: str) -> None:
         """After a restart, for the workspaces that an earlier mountd forked."""
@@ -189,9 +203,11 @@ class Roots:
         if id in self._changed:
             self._changed.pop(id).set()
 
-    async def _watch(self, id: str, watcher: Watcher) -> None:
-        while watcher.inotify:
-            await trio.lowlevel.wait_readable(watcher.inotify.fileno())
-            await trio.to_thread.run_sync(watcher.drain)
-            self._signal(id)
-            await trio.sleep(_DRAIN_PAUSE)
+    async def _watch(self, id: str, watcher: Watcher, scope: trio.CancelScope) -> None:
+        with scope:
+            while watcher.inotify:
+                await trio.lowlevel.wait_readable(watcher.inotify.fileno())
+                await trio.to_thread.run_sync(watcher.drain)
+                self._signal(id)
+                await trio.sleep(_DRAIN_PAUSE)
+        watcher.close()

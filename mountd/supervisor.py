@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -9,8 +10,8 @@ from typing import TypeVar
 import trio
 from msgspec.structs import replace
 
-from cowfs.errors import Fault, Refused
-from cowfs.fuse import mounting
+from cowfs.errors import CowfsError, Fault, Refused
+from cowfs.fuse import liveness, mounting
 from cowfs.home import Home
 from cowfs.paths import show
 from cowfs.protocol import provider as calls
@@ -26,6 +27,11 @@ log = logging.getLogger(__name__)
 
 # So that a provider that dies at once does not take a whole core.
 _RESTART_INTERVAL = 0.5
+_PING_TIMEOUT = 0.5
+
+
+class ProviderDied(Fault):
+    pass
 
 
 class Provider:
@@ -42,10 +48,16 @@ class Provider:
                 await streams.send(stream, wire.frame(call))
                 return wire.decode_reply(await streams.receive(stream), result)
         except streams.Closed:
-            raise Fault(
+            raise ProviderDied(
                 f"the provider of {self.name} died; it is being restarted",
                 f"try again; {show(self._log)} may say why",
             ) from None
+
+    async def ping(self) -> int | None:
+        """The number of FUSE requests that it has had, if it answers soon."""
+        with trio.move_on_after(_PING_TIMEOUT), suppress(Fault):
+            return await self.call(calls.CountRequests(), int)
+        return None
 
 
 class Supervisor:
@@ -60,28 +72,48 @@ class Supervisor:
         self._locks = locks
         self._nursery = nursery
         self._providers: dict[str, Provider] = {}
+        # Those whose provider died while it was starting.
+        self._wanted: set[str] = set()
 
     def running(self, workspace: Workspace) -> Provider | None:
         provider = self._providers.get(workspace.id)
         return provider if provider and not provider.gone.is_set() else None
 
+    def reach(self, workspace: Workspace, pid: int) -> Provider:
+        """One that need not have been attached."""
+        return Provider(self._home, workspace, pid)
+
     async def provider(self, workspace: Workspace) -> Provider:
         """The one that runs, one that an earlier mountd left, or a new one."""
         if provider := self.running(workspace):
             return provider
-        with suppress(streams.Closed):
+        try:
             return await self._attach(workspace)
+        except (streams.Closed, Refused):
+            # It is of another release, or half dead.
+            self._end(workspace)
         mounting.check_fuse()
+        self._wanted.discard(workspace.id)
         self._providers.pop(workspace.id, None)
-        await trio.to_thread.run_sync(_clear_mount_point, workspace.path)
+        await trio.to_thread.run_sync(_clear_mount_point, workspace.path, workspace.made_mount_point)
         with streams.listen(self._home.provider_socket(workspace.id)) as listener:
             self._spare.start_provider(listener)
         try:
             return await self._attach(workspace)
         except streams.Closed:
-            raise Fault(
+            self._wanted.add(workspace.id)
+            self._nursery.start_soon(self._revive_at, workspace.id, trio.current_time() + _RESTART_INTERVAL)
+            raise ProviderDied(
                 f"the provider of {workspace.name} did not start", f"{show(self._home.log)} says why"
             ) from None
+        except CowfsError:
+            await trio.to_thread.run_sync(partial(mounting.unmount, workspace.path, even_if_busy=True))
+            raise
+
+    def _end(self, workspace: Workspace) -> None:
+        if pid := liveness.holder(self._home, workspace.id):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     async def stop(self, workspace: Workspace, *, even_if_busy: bool) -> None:
         """Unmount, and wait until the journal has no writer. Raises mounting.Busy."""
@@ -90,6 +122,7 @@ class Supervisor:
             return
         await trio.to_thread.run_sync(partial(mounting.unmount, workspace.path, even_if_busy=even_if_busy))
         self._providers.pop(workspace.id, None)
+        self._wanted.discard(workspace.id)
         with suppress(streams.Closed):
             async with await streams.connect(self._home.provider_socket(workspace.id)) as stream:
                 await streams.send(stream, wire.frame(calls.Stop()))
@@ -120,17 +153,22 @@ class Supervisor:
             with suppress(streams.Closed):
                 await streams.receive(stream)
         provider.gone.set()
-        await trio.sleep_until(earliest)
+        await self._revive_at(id, earliest)
+
+    async def _revive_at(self, id: str, time: float) -> None:
+        await trio.sleep_until(time)
         try:
             async with self._locks.hold(id):
                 if self._lineage.is_live(id):
                     await self.revive(id)
         except Exception as error:
-            log.error("cannot restart the provider of %s: %s", provider.name, streams.explain(error))
+            log.warning("cannot restart the provider of %s: %s", id, streams.explain(error))
 
     async def revive(self, id: str) -> Workspace:
         """Deal with a provider that left without being told to."""
         workspace, provider = self._lineage.workspace(id), self._providers.get(id)
+        if provider is None and workspace.mounted and id in self._wanted:
+            await self.provider(workspace)
         if provider is None or not provider.gone.is_set():
             return workspace
         if mounting.device_of(workspace.path) is None:
@@ -143,16 +181,16 @@ class Supervisor:
         return self._lineage.workspace(id)
 
 
-def _clear_mount_point(path: bytes) -> None:
-    was_mounted = mounting.device_of(path) is not None
-    if was_mounted:
+def _clear_mount_point(path: bytes, own: bool) -> None:
+    """The provider itself takes a dead mount away."""
+    if mounting.device_of(path) is not None:
         # A dead mount still answers from the kernel's cache, but not to this.
         with suppress(OSError):
             os.statvfs(path)
             raise Refused(
                 f"cannot mount at {show(path)}: another workspace is there", "use `cowfs mount --at`"
             )
-    mounting.unmount(path, even_if_busy=True)
+        return
     os.makedirs(path, exist_ok=True)
-    if not was_mounted and os.listdir(path):
+    if os.listdir(path) and not own:
         raise Refused(f"cannot mount at {show(path)}: it is not empty", "empty it, or use `cowfs mount --at`")

@@ -13,10 +13,11 @@ from mountd.records import Trial, new_id
 async def set_up_trial(ctx: Context, planned: Planned, request: Publish) -> str | None:
     """The parent as it would be after the publish. None if it has moved since the plan."""
     child = planned.child
-    trial, _ = await fork_place(
+    trial = await fork_place(
         ctx,
         planned.parent,
         Fork(request.address, f"check-{new_id()}"),
+        [],
         owner=owner_of(request.address.pid),
         trial=Trial(child.id, child.base, planned.tree),
     )

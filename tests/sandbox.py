@@ -85,6 +85,13 @@ class Sandbox:
 
     def close(self):
         try:
+            if not self.expected_errors and not self.prefix and (self.home / "mountd.sock").exists():
+                assert cowfs.fsck().problems == []
+        finally:
+            self._stop()
+
+    def _stop(self):
+        try:
             self.cowfs("daemon", "stop", cwd=self.path, code=None)
         finally:
             for mount in mounts():

@@ -100,29 +100,6 @@ def test_a_dead_spare_is_replaced(box):
     assert serves(box.fork("next"))
 
 
-@pytest.mark.parametrize("staging_removed", [False, True])
-def test_a_publish_that_dies_after_its_decision_is_finished_later(box, staging_removed):
-    box.commit({f"f{n}": "old" for n in range(5)})
-    # Python imports this in mountd too, where it ends the process at the third swap.
-    crash = (
-        "import os, sys\n"
-        "if 'mountd' in sys.orig_argv:\n"
-        "    from cowfs.apply import applier\n"
-        "    rename, left = applier.rename, [1, 2]\n"
-        "    applier.rename = lambda *a: (left.pop(), rename(*a)) if left else os._exit(9)\n"
-    )
-    box.write({"sitecustomize.py": crash}, box.path)
-    mount = box.fork(env={"PYTHONPATH": str(box.path)})
-    box.sh("for f in f*; do echo -n new > $f; done", mount)
-    box.refused("publish", "w", code=3)
-    assert box.sh("cat f*") == "new" * 2 + "old" * 3
-    if staging_removed:
-        box.sh("git clean -qfdx")
-        box.cowfs("publish", "w")
-    assert box.changes() == {}
-    assert files_of(box.root) == files_of(mount)
-
-
 def test_unmount_and_mount_elsewhere(box):
     mount = box.fork()
     (mount / "work").write_text("work")

@@ -31,8 +31,8 @@ def test_a_merge_is_resolved_in_the_parent(box, clashing):
 
 
 def test_an_abort_keeps_unrelated_edits_and_gives_the_work_back(box, clashing):
-    box.sh("echo half > text; echo mine | tee other mine; cowfs git merge --abort", clashing)
-    assert (clashing / "text").read_text() == LINES.replace("line 3", "parent")
+    box.sh("sed -i '/^[=<>]/d; $a mine' text; echo mine | tee other mine; cowfs git merge --abort", clashing)
+    assert (clashing / "text").read_text() == LINES.replace("line 3", "parent") + "mine\n"
     assert box.sh("ls; cat other", clashing) == "gone\nmine\nother\ntext\nmine\n"
     assert box.changes() == {"text": "modified", "gone": "deleted", "new": "added"}
 

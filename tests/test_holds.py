@@ -25,6 +25,11 @@ def at_a_terminal(box, answer, *words):
     [
         ("sed -i 's/line 2/parent/' a", "git stash -q", True),
         ("sed -i 's/line 2/parent/' a", "git reset -q --hard; sed -i 's/line 8/child/' a", True),
+        ("echo parent >> a", "git reset -q --hard; echo child >> a", True),
+        ("sed -i 's/line 2/parent/' a", "git checkout -q a; sed -i 's/line 3/child/' a", True),
+        ("sed -i 's/line 2/parent/' a", "git stash -q; git mv a b", True),
+        ("sed -i 's/line 2/parent/' a", "git mv a b", False),
+        ("echo parent >> a", "sed -i s/parent/better/ a", False),
         ("rm a", "git reset -q --hard", True),
         ("echo x > new; git add new", "git reset -q --hard", True),
         ("echo x > new", "git stash -qu", True),

@@ -1,6 +1,7 @@
 """Leases, followers, authority, depth, and what `agents` foresees."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -90,7 +91,7 @@ def test_agents_draws_the_tree_and_foresees_conflicts(box):
     for name, script in work.items():
         box.sh(script, box.fork(name))
     box.sh("cd $(cowfs path a); cowfs fork inner; cd -; echo parent > other")
-    assert box.sh("cowfs agents").splitlines() == [
+    assert re.sub(r"  (DISK|[\d.]+ KiB) *(?=  |$)", "", box.sh("cowfs agents"), flags=re.M).splitlines() == [
         "NAME         STATE    CHANGES  BEHIND  CONFLICTS WITH",
         str(box.root),
         "├─ a         mounted  1        1       b",

@@ -28,6 +28,7 @@ class Place:
     base: frozenset = frozenset()
     live: bool = True
     generations: list = field(default_factory=list)
+    last_rebase: str | None = None
 
 
 def merge(base, ours, theirs, files=()):
@@ -62,13 +63,18 @@ def test_no_edit_is_lost_or_taken_back_in_a_tree_of_workspaces(box):
         def live(self):
             return [child for child in self.children if child.live]
 
-        def did(self, operation, child, target, edits, base):
-            old_edits, old_base = target.edits, child.base
+        def did(self, operation, child, target, edits, base, is_rebase=False):
+            old_edits, old_base, last_rebase = target.edits, child.base, child.last_rebase
 
             def undo():
                 target.edits = merge(edits, target.edits, old_edits)
-                child.base = merge(base, child.base, old_base)
+                if target is not child and child.last_rebase != last_rebase:
+                    child.base = merge(edits, child.base, old_edits)
+                else:
+                    child.base = merge(base, child.base, old_base)
+                child.last_rebase = last_rebase if is_rebase else child.last_rebase
 
+            child.last_rebase = operation if is_rebase and operation else last_rebase
             assert operation or edits == old_edits
             target.edits, child.base = edits, base
             self.undoable += [(operation, target, undo)] * bool(operation)
@@ -103,7 +109,7 @@ def test_no_edit_is_lost_or_taken_back_in_a_tree_of_workspaces(box):
             child = pick(self.live, index)
             child.generations.append((child.handle.capture(), child.edits, child.base))
             edits = merge(child.base, child.edits, child.parent.edits)
-            self.did(child.handle.rebase().operation, child, child, edits, child.parent.edits)
+            self.did(child.handle.rebase().operation, child, child, edits, child.parent.edits, True)
 
         @precondition(lambda self: self.live)
         @rule(index=indexes, which=indexes, files=selections)

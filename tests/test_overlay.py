@@ -1,15 +1,21 @@
 """The overlay and its journal, without FUSE."""
 
 import os
+import random
 import stat
+from contextlib import suppress
+from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from cowfs.errors import Damaged
 from cowfs.overlay import extents
 from cowfs.overlay.overlay import Overlay
-from cowfs.tree.entry import Entry, Written
+from cowfs.store.store import Table
+from cowfs.tree.entry import Entry, Stored, Written
 
 spans = st.tuples(st.integers(0, 40), st.integers(1, 20), st.sampled_from(["own", "journal", "cut"]))
 
@@ -34,7 +40,7 @@ def test_extents_say_where_each_byte_was_last_written(limit, edits):
     assert all(one[1] <= other[0] for one, other in zip(content.extents, content.extents[1:], strict=False))
 
 
-def test_a_journal_cut_anywhere_gives_an_earlier_state(box, library):
+def test_a_journal_cut_anywhere_gives_an_earlier_state_and_damage_is_told_from_that(box, library):
     tree = library.scan(box.root)
     os.makedirs(library.home.workspace("w"))
 
@@ -58,9 +64,45 @@ def test_a_journal_cut_anywhere_gives_an_earlier_state(box, library):
     overlay.journal.close()
 
     journal = overlay.scratch.path(overlay.journal.name)
+    whole, chance = Path(journal).read_bytes(), random.Random(1)
+    for _ in range(500):
+        at, junk = chance.randrange(len(whole)), chance.randbytes(chance.randint(1, 8))
+        Path(journal).write_bytes(whole[:at] + junk + whole[at + len(junk) :])
+        # Only the last record can be taken for torn, or the last two if the junk is in both.
+        with suppress(Damaged):
+            assert state(reopen()) in states[-3:]
+    Path(journal).write_bytes(whole)
     seen = []
     for size in range(os.path.getsize(journal), -1, -1):
         os.truncate(journal, size)
         if (found := state(reopen())) not in seen:
             seen.insert(0, found)
     assert seen == states
+
+
+def test_no_damaged_object_is_decoded_or_read(box, library):
+    chance, store = random.Random(2), library.store
+    box.write({"dir/file": "text"})
+    tree, data = library.scan(box.root), chance.randbytes(300_000)
+    digest, whole = store.put_chunks(iter([data])), store.get(tree.content.digest)
+    store.commit()
+    (blob,) = Path(library.home.store).glob("blobs/??/*")
+    stored = blob.read_bytes()
+
+    def mutated(original):
+        at = chance.randrange(len(original))
+        changed = original[:at] + bytes([original[at] ^ chance.randint(1, 255)]) + original[at + 1 :]
+        return chance.choice([changed, original[:at], original + b"x"])
+
+    for _ in range(100):
+        store.commit([(Table.OBJECTS, tree.content.digest, mutated(whole))])
+        blob.write_bytes(mutated(stored))
+        for read in (
+            lambda: store.get(tree.content.digest),
+            lambda: library.contents.read(Stored(digest), 0, len(data)),
+        ):
+            with pytest.raises(Damaged):
+                read()
+        start, size = chance.randrange(200_000), chance.randrange(100_000)
+        with suppress(Damaged):
+            assert library.contents.read(Stored(digest), start, size) == data[start : start + size]

@@ -24,6 +24,21 @@ def test_edits_and_new_files_follow_a_renamed_directory(box, command, renamer):
     assert files_of(mount) == files_of(box.root) and len(files_of(mount)) == 4
 
 
+@pytest.mark.parametrize("renamer", ["parent", "child"])
+def test_a_publish_that_is_undone_after_a_rebase_can_be_made_again(box, renamer):
+    box.commit({"old/text": LINES})
+    mount = box.fork()
+    one, other = (box.root, mount) if renamer == "parent" else (mount, box.root)
+    box.sh("mv old new", one)
+    box.write({"old/text": EDITED, "old/added": "added\n"}, other)
+    before, operation = files_of(box.root), box.json("publish", "w")["operation"]
+    published = files_of(box.root)
+    box.sh(f"cowfs rebase w; cowfs undo {operation}; cowfs rebase w")
+    assert files_of(box.root) == before
+    box.cowfs("publish", "w")
+    assert files_of(box.root) == published
+
+
 def test_a_conflict_in_a_renamed_file_names_all_three_versions(box):
     box.commit({"text": LINES})
     mount = box.fork()
@@ -37,7 +52,7 @@ def test_a_conflict_in_a_renamed_file_names_all_three_versions(box):
         ("text", box.sh("git hash-object text", mount).strip()),
     ]
     box.refused("rebase", "w", code=1)
-    box.sh("grep -q edited moved; test ! -e text; echo half >> moved; cowfs rebase --abort", mount)
+    box.sh("grep -q edited moved; test ! -e text; sed -i /^[=\\<\\>]/d moved; cowfs rebase --abort", mount)
     assert files_of(mount) == {"text": (0o100644, EDITED.encode())}
 
 

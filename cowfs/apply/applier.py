@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cowfs.apply.directory import OPEN_DIRECTORY, Directory
+from cowfs.crashes import reach
 from cowfs.errors import Refused
 from cowfs.linux import RENAME_EXCHANGE, RENAME_NOREPLACE, is_open_for_writing, make_durable, opened, rename
 from cowfs.merge.plan import Step
@@ -143,6 +144,7 @@ def roll_forward(target: bytes, decision: Decision, done: Container[int] = ()) -
                 _remove_directory(top, step.path)
             else:
                 _delete(top, stage, name, step.path)
+            reach("apply.swapped-one")
         _prime(top, decision.staging, len(left), len(decision.steps))
         for number, step in left:
             displaced = _lstat(stage, name := b"%d" % number)

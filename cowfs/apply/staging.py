@@ -3,15 +3,17 @@
 import errno
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from cowfs.errors import Refused
 from cowfs.linux import RENAME_EXCHANGE, make_durable, opened, rename, write_sparse
-from cowfs.paths import STAGING, show
+from cowfs.merge.plan import Step
+from cowfs.paths import STAGING, show, split
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry
 
+RESERVE = b"/reserve"
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
@@ -71,6 +73,14 @@ def stage_copies(contents: Contents, staging: bytes, entries: Mapping[bytes, Ent
                 with suppress(OSError):
                     os.chown(name, entry.uid, entry.gid, dir_fd=directory, follow_symlinks=False)
     make_durable(staging, [name for name, entry in entries.items() if entry.is_file])
+
+
+def reserve_for_names(staging: bytes, steps: Sequence[Step]) -> None:
+    """A new name can make its directory grow, and by then the plan must not fail."""
+    added = [step.path for step in steps if step.old is None]
+    if size := 1024 * len(added) + 16384 * len({split(path)[0] for path in added}):
+        with opened(staging + RESERVE, _CREATE) as fd:
+            os.posix_fallocate(fd, 0, size)
 
 
 def _set_xattrs(fd: int, entry: Entry) -> None:

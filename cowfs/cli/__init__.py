@@ -31,6 +31,8 @@ _COMMANDS = {
     "mount": "serve a workspace again",
     "discard": "move a workspace and its descendants to the trash",
     "exec": "run a command in a workspace, which also covers the root's path",
+    "gc": "give space back to the disk",
+    "fsck": "verify the store",
     "doctor": "check the installation",
     "qualify": "test this platform on real mounts, and write a receipt",
     "daemon": "start, stop or inspect mountd",

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 import cowfs
-from cowfs.cli.output import Output, conflict_lines
+from cowfs.cli.output import Output, conflict_lines, size
 from cowfs.paths import show
 from cowfs.protocol.results import Agent
 
@@ -23,12 +23,19 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, out: Output) -> None:
     with out.progress("looking at the workspaces"):
         listing = cowfs.open().agents()
-    rows = [("NAME", "STATE", "CHANGES", "BEHIND", "CONFLICTS WITH")]
+    rows = [("NAME", "STATE", "CHANGES", "BEHIND", "DISK", "CONFLICTS WITH")]
     for branches, agent in _drawn(listing.agents):
         state = "busy" if agent.busy and agent.state == "mounted" else agent.state
         changes, behind = ("?" if number is None else str(number) for number in (agent.changes, agent.behind))
         rows.append(
-            (branches + agent.name + " (follows)" * agent.follow, state, changes, behind, _others(agent))
+            (
+                branches + agent.name + " (follows)" * agent.follow,
+                state,
+                changes,
+                behind,
+                size(agent.disk),
+                _others(agent),
+            )
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     colour = os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

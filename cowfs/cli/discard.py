@@ -17,5 +17,6 @@ def run(arguments: Namespace, out: Output) -> None:
     with out.progress("discarding"):
         done = cowfs.open().workspace(arguments.name).discard(force=arguments.force)
     out.result(done)
+    out.warn(done.warnings)
     out.note(f"discarded {', '.join(done.generations)}")
     out.how_to_undo(done.operation)

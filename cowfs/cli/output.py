@@ -109,5 +109,12 @@ def commit_lines(commits: Iterable[Commit]) -> list[str]:
     return [f"{commit.id[:12]} {show(commit.subject)}" for commit in commits]
 
 
+def size(number: float) -> str:
+    for unit in ("KiB", "MiB", "GiB"):
+        if (number := number / 1024) < 1000 or unit == "GiB":
+            break
+    return f"{number:.{int(number < 10)}f} {unit}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

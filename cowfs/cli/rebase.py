@@ -38,5 +38,6 @@ def report_resolved(done: Resolved, verb: str, out: Output) -> None:
     out.warn(done.warnings)
     if done.operation:
         out.note(f"took back the {verb} in {done.name}: {count(len(done.changes), 'file')} changed")
+        out.note(f"`cowfs fork --from {done.generation[:12]}` has the files as they were just now")
     else:
         out.note(f"the conflicts in {done.name} are resolved")

@@ -21,4 +21,8 @@ def run(arguments: Namespace, out: Output) -> None:
     with out.progress("undoing"):
         done = cowfs.open().undo(arguments.operation)
     out.result(done, change_lines(done.changes))
-    out.note(f"undid the {done.kind} of {done.name}")
+    out.note(
+        f"undid what git did in {done.name}"
+        if done.kind == "git"
+        else f"undid the {done.kind} of {done.name}"
+    )

@@ -48,6 +48,6 @@ class DataHandlers(Handlers):
 
     @handler
     async def fsync(self, fh: int, datasync: bool) -> None:
-        await self.relay.wait(self.overlay.scratch.sync)
+        await self.relay.wait(self.overlay.journal.sync)
 
     fsyncdir = fsync

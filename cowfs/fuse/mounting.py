@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
+from contextlib import suppress
 
 from cowfs.errors import Refused
 from cowfs.linux import mounts
@@ -54,6 +55,16 @@ def mount(path: bytes, *, allow_other: bool) -> int:
         )
     os.set_inheritable(fds[0], False)
     return fds[0]
+
+
+def rescue(bare: int, mount: bytes) -> None:
+    """Move in what was written to the directory under the mount, while one provider replaced another."""
+    for name in os.listdir(bare):
+        target = os.path.join(os.fsdecode(mount), name)
+        with suppress(OSError):
+            shutil.move(
+                f"/proc/self/fd/{bare}/{name}", target + f".cowfs-{os.getpid()}" * os.path.lexists(target)
+            )
 
 
 def device_of(path: bytes) -> int | None:

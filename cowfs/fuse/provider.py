@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import trio
 
-from cowfs.fuse import mounting
+from cowfs.fuse import liveness, mounting
 from cowfs.fuse.data import DataHandlers
 from cowfs.fuse.metadata import MetadataHandlers
 from cowfs.fuse.names import NameHandlers
@@ -38,9 +38,14 @@ class _Operations(NameHandlers, DataHandlers, MetadataHandlers):
 
 class _Mount:
     def __init__(self, home: Home, order: calls.Serve) -> None:
+        liveness.claim(home, order.workspace)
         contents = Contents(home, Store(home.store))
         self.overlay = Overlay(home, contents, order.workspace, order.tree, order.segment)
         self.freezer = Freezer(self.overlay)
+        # As late as can be: until the new mount is there, the path leads to the bare directory.
+        mounting.unmount(order.mount, even_if_busy=True)
+        self._mount = order.mount
+        self._bare = os.open(order.mount, os.O_RDONLY | os.O_DIRECTORY)
         self.relay = Relay(mounting.mount(order.mount, allow_other=order.allow_other))
         self._retired = trio.Event()
         self._written = trio.Event()
@@ -51,23 +56,32 @@ class _Mount:
     async def serve(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._delete_retired)
+            if os.listdir(self._bare):
+                nursery.start_soon(trio.to_thread.run_sync, mounting.rescue, self._bare, self._mount)
             operations = _Operations(self.overlay, self.relay)
             await self.relay.serve(operations, operations.fallocate)
             self.exit()
 
     def exit(self) -> NoReturn:
         try:
-            self.overlay.scratch.sync()
+            self.overlay.journal.sync()
         finally:
             os._exit(0)
 
     async def call(self, call: calls.Call) -> object:
         match call:
             case calls.Serve():
+                if call.version != calls.VERSION:
+                    self.exit()
                 return os.getpid()
+            case calls.ListReferences():
+                entries, files = self.overlay.references()
+                return entries, files | self.freezer.files
+            case calls.FollowStore():
+                self.overlay.contents.store.follow()
             case calls.Freeze():
-                frozen = self.freezer.freeze()
-                await trio.to_thread.run_sync(self.overlay.scratch.sync)
+                frozen = self.freezer.freeze(call.segment)
+                await trio.to_thread.run_sync(self.overlay.journal.sync)
                 return frozen
             case calls.Adopt():
                 self.freezer.adopt(call.tree, call.scratch_files)
@@ -103,7 +117,7 @@ class _Mount:
             await trio.sleep(_RETIRE_DELAY)
             self._retired = trio.Event()
             try:
-                await trio.to_thread.run_sync(self.overlay.scratch.sync)
+                await trio.to_thread.run_sync(self.overlay.journal.sync)
             except OSError:
                 log.exception("cannot sync the scratch space")
 

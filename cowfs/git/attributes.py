@@ -7,7 +7,7 @@ from typing import Literal
 
 from cowfs.git import program
 
-Driver = Literal["text", "union", "binary"]
+Driver = Literal["text", "union", "theirs", "binary"]
 _DRIVERS: dict[bytes, Driver] = {b"union": "union", b"binary": "binary", b"unset": "binary"}
 
 

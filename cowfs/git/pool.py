@@ -24,13 +24,13 @@ class Pool:
     def __init__(self, path: str) -> None:
         self.path = path
         self.objects = os.fsencode(path) + b"/objects"
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._taken: dict[bytes, object] = {}
         self._reader: subprocess.Popen[bytes] | None = None
 
     def fill(self, repository: Repository) -> None:
         """Take in the objects that a repository holds now, and those that it borrows."""
-        with self._lock:
+        with self.lock:
             changed = []
             if not os.path.exists(f"{self.path}/HEAD"):
                 program.create_bare(self.path, repository.algorithm)
@@ -65,7 +65,7 @@ class Pool:
 
     def extract(self, blob: bytes, directory: str) -> IO[bytes]:
         """The blob's bytes, in a file without a name."""
-        with self._lock:
+        with self.lock:
             try:
                 return self._extract(blob, directory)
             except BaseException:

@@ -19,6 +19,8 @@ _ENVIRONMENT = {
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
 }
+# The user's, where this process has a stricter one: git also writes in mounts and in their repository.
+umask = -1
 
 
 class GitFailed(Fault):
@@ -47,6 +49,7 @@ def start(
             stderr=stderr,
             pass_fds=pass_fds,
             cwd="/",
+            umask=umask,
         )
     except FileNotFoundError as error:
         raise Refused("git is not on the PATH", "install it, then run `cowfs daemon stop`") from error

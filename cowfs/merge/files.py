@@ -73,7 +73,9 @@ def _merge_lines(
     texts, restore = as_lines(*(contents.whole(side) if side else b"" for side in sides))
     if any(map(is_binary, texts)):
         return MergedFile(ours, "binary" if base else "add/add")
-    data, clean = merge_text(texts[0], texts[1], texts[2], labels, union=driver == "union")
+    data, clean = merge_text(
+        texts[0], texts[1], texts[2], labels, favour=None if driver == "text" else driver
+    )
     lines, data = None if clean else first_conflict(data), restore(data)
     stored, source_id = contents.put(differ.algorithm, len(data), [data])
     entry = replace(ours, content=stored, source_id=source_id, size=len(data), blocks=-(-len(data) // 512))

@@ -74,6 +74,8 @@ class Plan(Struct, frozen=True):
     base: Entry
     # New files that went along with a directory that the other side renamed.
     carried: dict[bytes, bytes] = {}
+    # Our entries for ignored files that they changed to the same bytes, which only reading could tell.
+    alike: dict[bytes, Entry] = {}
 
     @property
     def files(self) -> dict[bytes, Entry | None]:

@@ -36,11 +36,11 @@ def as_lines(*texts: bytes) -> tuple[list[bytes], Callable[[bytes], bytes]]:
 
 
 def merge_text(
-    base: bytes, ours: bytes, theirs: bytes, labels: tuple[str, str], *, union: bool = False
+    base: bytes, ours: bytes, theirs: bytes, labels: tuple[str, str], *, favour: str | None = None
 ) -> MergedText:
     with ExitStack() as stack:
         fds = [stack.enter_context(program.memory_file(data)).fileno() for data in (ours, base, theirs)]
-        options = ["-L", labels[0], "-L", "base", "-L", labels[1], *["--union"] * union]
+        options = ["-L", labels[0], "-L", "base", "-L", labels[1], *([f"--{favour}"] if favour else [])]
         command = ["merge-file", "-p", *options, *(f"/proc/self/fd/{fd}" for fd in fds)]
         process = program.start(command, env=program.NO_CONFIG, pass_fds=fds)
         data, stderr = process.communicate()

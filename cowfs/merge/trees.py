@@ -53,7 +53,7 @@ def merge_trees(
         merge.conflict(track, "rename")
     steps = merge.steps()
     conflicts = sorted(merge.conflicts.values(), key=lambda clash: clash.path)
-    return Plan(steps, conflicts, advanced, tracking.carried)
+    return Plan(steps, conflicts, advanced, tracking.carried, merge.alike)
 
 
 def _ignored_by_them_alone(differ: Differ, our_changes: Iterable[Change], theirs: Entry) -> Iterator[Change]:
@@ -98,6 +98,7 @@ class _Merge:
         self._deletes: dict[bytes, Step] = {}
         # For a file of ours that gets a new name, the old one.
         self._moved_from: dict[bytes, bytes] = {}
+        self.alike: dict[bytes, Entry] = {}
         self.conflicts: dict[bytes, Clash] = {}
 
     def find(self, tree: Entry, path: bytes | None) -> Entry | None:
@@ -114,6 +115,8 @@ class _Merge:
             base = None
         settled = same(base, theirs) or same(ours, theirs)
         if settled and track.ours == path:
+            if mine and new and not mine.source_id and not new.source_id and same(ours, theirs):
+                self.alike[path] = mine
             return
         if found and not (found.can_be_source and found is mine):
             self.conflict(track, "obstacle" if found.can_be_source else "special file", blocks=True)
@@ -122,6 +125,8 @@ class _Merge:
             result = ours if settled else theirs
         else:
             driver = driver_for(self._differ, self._ours, path)
+            # Only the lines in conflict, so that other edits to the file stay.
+            driver = "theirs" if driver != "binary" and path in (self._take_theirs or ()) else driver
             result, kind, lines = merge_file(self._differ, base, ours, theirs, driver, self._labels)
             if kind and self._take_theirs is not None and path in self._take_theirs:
                 result = theirs

@@ -25,13 +25,19 @@ class Freezer:
         self._overlay = overlay
         # These last until an adoption, since a capture may fail after its freeze.
         self._objects: dict[bytes, bytes] = {}
-        self._files: set[str] = set()
+        self.files: set[str] = set()
         self._written: set[Node] = set()
         self._directories: set[Node] = set()
 
-    def freeze(self) -> Frozen:
-        """The bytes that the result names never change again. Sync the scratch space before storing it."""
+    def freeze(self, stored: int) -> Frozen:
+        """The bytes that the result names never change again. Sync the journal before storing it.
+
+        `stored` is the segment of the last freeze that was stored.
+        """
         nodes, scratch = self._overlay.nodes, self._overlay.scratch
+        if stored == self._overlay.journal.segment:
+            # If that one was never adopted, there is no telling which of its files a generation needs.
+            self.files.clear()
         if nodes.dirty_links:
             nodes.load_links()
             for node in nodes.dirty_links:
@@ -39,7 +45,7 @@ class Freezer:
             self._written |= nodes.dirty_links
             nodes.dirty_links.clear()
         self._overlay.journal.rotate()
-        self._files |= scratch.fresh
+        self.files |= scratch.fresh
         scratch.fresh.clear()
         self._freeze(nodes.top)
         return Frozen(replace(nodes.top.entry), self._objects, self._overlay.journal.segment)
@@ -80,8 +86,8 @@ class Freezer:
                 in_use.update(file for _, _, file, _ in node.entry.content.extents)
             if node.scratch:
                 in_use.add(node.scratch)
-        self._overlay.scratch.delete(self._files - in_use)
-        self._objects, self._files, self._written, self._directories = {}, set(), set(), set()
+        self._overlay.scratch.delete(self.files - in_use)
+        self._objects, self.files, self._written, self._directories = {}, set(), set(), set()
 
     def _adopt(self, node: Node, stored: Entry) -> None:
         live = node.entry

@@ -1,150 +1,194 @@
 """The append-only record of what a workspace did since its last generation.
 
-A record is its head's length, its data's length and a CRC-32 of both parts, then the head
-(msgpack), then the data. Small writes travel as that data, and are read back from here.
+A record is a magic number, its head's length, its data's length and a CRC-32 of both parts that starts
+from its position; then the head (msgpack), then the data. Small writes travel as that data.
 """
 
+import errno
 import logging
+import mmap
 import os
 import struct
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from zlib import crc32
 
 import msgspec
-from msgspec import Struct
 
-from cowfs.linux import write_all
+from cowfs.errors import Damaged
+from cowfs.linux import make_durable, opened, write_all
+from cowfs.overlay.records import End, Keep, Record, Remove, Truncate, Write
 from cowfs.overlay.scratch import Scratch
-from cowfs.tree.entry import Entry
+from cowfs.store import reserve
 
 log = logging.getLogger(__name__)
 
-
-class _Record(Struct, array_like=True, gc=False):
-    path: bytes
-    time: int
-
-
-class Create(_Record, tag=0):
-    name: bytes
-    entry: Entry
-
-
-class Remove(_Record, tag=1):
-    name: bytes
-
-
-class Rename(_Record, tag=2):
-    name: bytes
-    new_parent: bytes
-    new_name: bytes
-    exchange: bool
-
-
-class Link(_Record, tag=3):
-    new_parent: bytes
-    new_name: bytes
-    link: int
-
-
-class Write(_Record, tag=4):
-    offset: int
-    size: int
-    # The scratch file that has the bytes at the same offset, or None if they follow this record.
-    file: str | None
-
-
-class Truncate(_Record, tag=5):
-    size: int
-
-
-class SetAttributes(_Record, tag=6):
-    mode: int
-    uid: int
-    gid: int
-    atime: int
-    mtime: int
-
-
-class SetXattr(_Record, tag=7):
-    name: bytes
-    value: bytes | None
-
-
-class Keep(_Record, tag=8):
-    file: str
-
-
-Record = Create | Remove | Rename | Link | Write | Truncate | SetAttributes | SetXattr | Keep
-
-_HEADER = struct.Struct("<III")
+_MAGIC = b"\xc0\x77\xf5\x01"
+_HEADER = struct.Struct("<4sIII")
+# The segment and byte up to which all is known to be on the disk, twice over as a check.
+_SYNCED = struct.Struct("<4Q")
+SYNCED_FILE = "synced"
+# What a power loss leaves of a sector that was not written.
+_UNWRITTEN = bytes(512)
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Record).decode
+_decode = msgspec.msgpack.Decoder(Record | End).decode
 
 
 def segment_file(segment: int) -> str:
     return f"journal-{segment}"
 
 
-class Journal:
-    """Numbered segments. A freeze starts a new one, and so does every start of a provider."""
+def segment_of(file: str) -> int | None:
+    number = file.removeprefix("journal-")
+    return int(number) if number != file and number.isdigit() else None
 
-    def __init__(self, scratch: Scratch, first: int) -> None:
+
+class Journal:
+    """Numbered segments. A freeze starts a new one."""
+
+    def __init__(self, scratch: Scratch, first: int, reserve_file: str) -> None:
         self._scratch = scratch
-        self.segment = first
-        self.name = scratch.name(segment_file(first))
+        self._reserve = reserve_file
         self._fd: int | None = None
-        self._size = 0
+        self._sync_lock = threading.Lock()
         self.on_new_segment: Callable[[], None] = lambda: None
+        self._end = first, 0
+        self._begin(first)
 
     def reaches(self, segment: int) -> bool:
-        return self.segment > segment or self._fd is not None
+        return self._end > (segment, 0)
 
     def replay(self) -> Iterator[tuple[Record, int]]:
-        """Each record, and where its data starts in the segment that `name` then names."""
+        """Each record, and where its data starts in the segment that `name` then names. Changes no file."""
+        synced = self._synced()
         while os.path.exists(path := self._scratch.path(self.name)):
             self._scratch.claim(self.name)
-            with open(path, "rb") as file:
-                length = os.fstat(file.fileno()).st_size
-                while (at := file.tell()) + _HEADER.size <= length:
-                    head, data, checksum = _HEADER.unpack(file.read(_HEADER.size))
-                    body = file.read(min(head + data, length))
-                    if not head or len(body) != head + data or crc32(body) != checksum:
-                        log.info("dropped the torn tail of %s at byte %d", path, at)
-                        break
-                    yield _decode(body[:head]), at + _HEADER.size + head
-            self._advance()
+            segment = self.segment
+            yield from self._replay_segment(path, synced) if os.path.getsize(path) else ()
+            if self.segment == segment:
+                break
+        if self._end < synced:
+            raise self._damaged()
 
-    def append(self, record: Record, data: bytes = b"") -> int:
+    def append(self, record: Record | End, data: bytes = b"") -> int:
         """Returns where `data` lies. Once this returns, the record survives a kill."""
-        if self._fd is None:
-            self._fd = self._scratch.create(self.name)
-            self._scratch.claim(self.name)
-            self.on_new_segment()
-        head = _encode(record)
+        head, at = _encode(record), self._end[1]
         body = head + data
-        try:
-            write_all(self._fd, _HEADER.pack(len(head), len(data), crc32(body)) + body, self._size)
-        except OSError:
-            with suppress(OSError):
-                os.ftruncate(self._fd, self._size)
-            raise
-        self._size += _HEADER.size + len(body)
+        framed = _HEADER.pack(_MAGIC, len(head), len(data), crc32(body, at & 0xFFFFFFFF)) + body
+        while True:
+            try:
+                write_all(self._open() if self._fd is None else self._fd, framed, at)
+                break
+            except OSError as error:
+                if self._fd is not None:
+                    with suppress(OSError):
+                        os.ftruncate(self._fd, at)
+                frees = isinstance(record, Remove) or (isinstance(record, Truncate) and not record.size)
+                if not (error.errno == errno.ENOSPC and frees and reserve.release(self._reserve)):
+                    raise
         self._scratch.unsynced.add(self.name)
-        return self._size - len(data)
+        self._end = self.segment, at + len(framed)
+        return at + len(framed) - len(data)
+
+    def sync(self) -> None:
+        """Make all that was written so far durable. Safe beside further writes."""
+        scratch = self._scratch
+        with self._sync_lock:
+            # In this order: the end covers what retired those files, and the flush covers the end.
+            retired, end = scratch.retired[:], self._end
+            if not scratch.flush(skip=retired) and not retired:
+                return
+            with opened(f"{scratch.directory}/{SYNCED_FILE}", os.O_WRONLY | os.O_CREAT) as fd:
+                write_all(fd, _SYNCED.pack(*end, *end), 0)
+            if retired:
+                # Or a replay would take their absence for a torn tail.
+                make_durable(scratch.directory, [SYNCED_FILE])
+                del scratch.retired[: len(retired)]
+                scratch.delete(retired)
 
     def rotate(self) -> None:
-        if self._fd is not None:
+        if self._end[1]:
+            self.append(End())
             self.close()
-            self._advance()
+            self._begin(self.segment + 1)
 
     def close(self) -> None:
         if self._fd is not None:
             os.close(self._fd)
             self._fd = None
 
-    def _advance(self) -> None:
-        self.segment += 1
-        self.name = self._scratch.name(segment_file(self.segment))
-        self._size = 0
+    def _begin(self, segment: int) -> None:
+        self.segment = segment
+        self.name = self._scratch.name(segment_file(segment))
+        self._end = segment, 0
+
+    def _open(self) -> int:
+        """Whatever lies past the end is a torn tail."""
+        directory, size = self._scratch.directory, self._end[1]
+        with opened(f"{directory}/{SYNCED_FILE}", os.O_WRONLY | os.O_CREAT) as fd:
+            # Now, so that it needs no space once the disk is full.
+            os.posix_fallocate(fd, 0, _SYNCED.size)
+        later = [file for file in os.listdir(directory) if (segment_of(file) or 0) > self.segment]
+        self._scratch.delete(map(self._scratch.name, later))
+        fd = os.open(self._scratch.path(self.name), os.O_WRONLY | os.O_CREAT, 0o600)
+        if later or os.fstat(fd).st_size > size:
+            log.info("dropped the torn tail of %s at byte %d", self.name, size)
+            os.ftruncate(fd, size)
+            make_durable(directory, [segment_file(self.segment)])
+        self._fd = fd
+        self._scratch.claim(self.name)
+        self.on_new_segment()
+        return fd
+
+    def _replay_segment(self, path: str, synced: tuple[int, int]) -> Iterator[tuple[Record, int]]:
+        size_of = cache(self._scratch.size)
+        with opened(path) as fd, mmap.mmap(fd, 0, access=mmap.ACCESS_READ) as data:
+            while found := _record_at(data, at := self._end[1]):
+                record, data_at, end = found
+                if isinstance(record, End):
+                    self._begin(self.segment + 1)
+                    return
+                if self._end >= synced and isinstance(record, Write | Keep) and record.file:
+                    # After a power loss, the record may be here and its bytes not.
+                    size = size_of(record.file)
+                    if size < record.size + (record.offset if isinstance(record, Write) else 0):
+                        return
+                yield record, data_at
+                self._end = self.segment, end
+            following = data.find(_MAGIC, at + 1)
+            while following > 0 and not _record_at(data, following):
+                following = data.find(_MAGIC, following + 1)
+            if following > 0 and data.find(_UNWRITTEN, at, following) < 0:
+                raise self._damaged()
+
+    def _synced(self) -> tuple[int, int]:
+        path = f"{self._scratch.directory}/{SYNCED_FILE}"
+        with suppress(FileNotFoundError, struct.error), open(path, "rb") as file:
+            segment, size, *again = _SYNCED.unpack(file.read())
+            if again == [segment, size]:
+                return segment, size
+        return 0, 0
+
+    def _damaged(self) -> Damaged:
+        return Damaged(
+            f"the journal {self._scratch.path(self.name)} is damaged at byte {self._end[1]}",
+            "restore it from a backup, or go on from the last generation with `cowfs fork --from`",
+        )
+
+
+def _record_at(data: mmap.mmap, at: int) -> tuple[Record | End, int, int] | None:
+    """It, where its data starts, and where it ends."""
+    if at + _HEADER.size > len(data):
+        return None
+    magic, head, size, checksum = _HEADER.unpack_from(data, at)
+    start = at + _HEADER.size
+    if magic != _MAGIC or start + head + size > len(data):
+        return None
+    if crc32(body := data[start : start + head + size], at & 0xFFFFFFFF) != checksum:
+        return None
+    try:
+        return _decode(body[:head]), start + head, start + head + size
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None

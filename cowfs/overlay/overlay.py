@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from stat import S_ISGID, S_ISUID, S_IXGRP
 
 from cowfs.home import Home
-from cowfs.overlay import extents, journal
-from cowfs.overlay.journal import Journal, Record
+from cowfs.overlay import extents, records
+from cowfs.overlay.journal import Journal
 from cowfs.overlay.nodes import Listing, Node, Nodes
+from cowfs.overlay.records import Record
 from cowfs.overlay.scratch import Scratch
 from cowfs.paths import STAGING
 from cowfs.tree.contents import Contents
@@ -38,7 +39,7 @@ class Overlay:
         self.contents = contents
         self.nodes = Nodes(contents.store, tree)
         self.scratch = Scratch(home, workspace)
-        self.journal = Journal(self.scratch, segment)
+        self.journal = Journal(self.scratch, segment, contents.store.reserve)
         self.on_lost: Callable[[Node], None] = lambda node: None
         self.on_retired: Callable[[], None] = lambda: None
         self._replaying = True
@@ -50,34 +51,44 @@ class Overlay:
         find, now = self.nodes.find, record.time
         node = find(record.path)
         match record:
-            case journal.Create():
+            case records.Create():
                 self.create(node, record.name, record.entry, now)
-            case journal.Remove():
+            case records.Remove():
                 self.remove(node, record.name, now)
-            case journal.Rename():
+            case records.Rename():
                 self.rename(node, record.name, find(record.new_parent), record.new_name, record.exchange, now)
-            case journal.Link():
+            case records.Link():
                 node.entry.link = record.link
                 self.link(node, find(record.new_parent), record.new_name, now)
-            case journal.Write():
+            case records.Write():
                 file, at = (record.file, record.offset) if record.file else (self.journal.name, data_at)
                 self._own(node, record.file)
                 self._wrote(node, record.offset, record.size, file, at, now)
-            case journal.Truncate():
+            case records.Truncate():
                 self.truncate(node, record.size, now)
-            case journal.SetAttributes():
+            case records.SetAttributes():
                 self.set_attributes(
                     node, record.mode, record.uid, record.gid, record.atime, record.mtime, now
                 )
-            case journal.SetXattr():
+            case records.SetXattr():
                 self.set_xattr(node, record.name, record.value, now)
-            case journal.Keep():
+            case records.Keep():
                 self.keep(node, record.file)
 
     def _log(self, node: Node, kind: Callable[..., Record], now: int, *fields: object) -> None:
         # What happens to a file without a name need not survive.
         if not self._replaying and (path := self.nodes.path(node)) is not None:
             self.journal.append(kind(path, now, *fields))
+
+    def references(self) -> tuple[list[Entry], set[str]]:
+        """What its loaded files and unloaded directories are made of, and the scratch files in its hands."""
+        nodes = self.nodes.by_id.values()
+        entries = (node.entry for node in nodes if node.children is None)
+        needed = [
+            e for e in entries if type(c := e.content) is not bytes and not (type(c) is InRoot and c.blob)
+        ]
+        own = {node.scratch for node in nodes if node.scratch}
+        return needed, own.union(self.scratch.fresh, self.scratch.making, self.scratch.retired)
 
     # Names
 
@@ -106,7 +117,7 @@ class Overlay:
 
     def create(self, directory: Node, name: bytes, entry: Entry, now: int) -> Node:
         children = self.nodes.children(directory)
-        self._log(directory, journal.Create, now, name, entry)
+        self._log(directory, records.Create, now, name, entry)
         if name in children:
             self._unlink(directory, name, now)
         node = self.nodes.add(entry)
@@ -118,7 +129,7 @@ class Overlay:
         link = node.entry.link or self.nodes.new_inode()
         if self.nodes.path(node) is None:
             raise Rejected(errno.ENOENT)
-        self._log(node, journal.Link, now, self.nodes.path(directory), name, link)
+        self._log(node, records.Link, now, self.nodes.path(directory), name, link)
         if name in children:
             self._unlink(directory, name, now)
         node.entry.link = link
@@ -133,7 +144,7 @@ class Overlay:
         # The applier's goes in one step, unless the kernel must hear that a link count changes.
         if not is_staging or any(each.entry.link and each.lookups for each in inside.values()):
             self._check_removable(node)
-        self._log(directory, journal.Remove, now, name)
+        self._log(directory, records.Remove, now, name)
         for each in list(inside):
             self._unlink(node, each, now)
         self._unlink(directory, name, now)
@@ -147,7 +158,7 @@ class Overlay:
             return
         if other and not exchange:
             self._check_removable(other)
-        self._log(directory, journal.Rename, now, name, self.nodes.path(new_directory), new_name, exchange)
+        self._log(directory, records.Rename, now, name, self.nodes.path(new_directory), new_name, exchange)
         self.nodes.detach(directory, name)
         self._touch(directory, now)
         if other and exchange:
@@ -201,7 +212,7 @@ class Overlay:
     def set_attributes(
         self, node: Node, mode: int, uid: int, gid: int, atime: int, mtime: int, now: int
     ) -> None:
-        self._log(node, journal.SetAttributes, now, mode, uid, gid, atime, mtime)
+        self._log(node, records.SetAttributes, now, mode, uid, gid, atime, mtime)
         entry = node.entry
         entry.mode, entry.uid, entry.gid, entry.atime, entry.mtime = mode, uid, gid, atime, mtime
         self.nodes.changed(node, now)
@@ -213,7 +224,7 @@ class Overlay:
             self.set_attributes(node, mode, entry.uid, entry.gid, entry.atime, entry.mtime, now)
 
     def set_xattr(self, node: Node, name: bytes, value: bytes | None, now: int) -> None:
-        self._log(node, journal.SetXattr, now, name, value)
+        self._log(node, records.SetXattr, now, name, value)
         xattrs = {**(node.entry.xattrs or {}), name: value}
         node.entry.xattrs = {key: value for key, value in xattrs.items() if value is not None} or None
         self.nodes.changed(node, now)
@@ -230,7 +241,7 @@ class Overlay:
             raise Rejected(errno.EFBIG)
         path = self.nodes.path(node)
         if node.scratch is None and node.inline + size <= _INLINE_LIMIT and path is not None:
-            at = self.journal.append(journal.Write(path, now, offset, size, None), data)
+            at = self.journal.append(records.Write(path, now, offset, size, None), data)
             node.inline += max(size, _INLINE_MINIMUM)
             self._wrote(node, offset, size, self.journal.name, at, now)
             return
@@ -239,13 +250,13 @@ class Overlay:
             self._own(node, file := self.scratch.new_file())
         self.scratch.write(file, data, offset)
         if path is not None:
-            self.journal.append(journal.Write(path, now, offset, size, file))
+            self.journal.append(records.Write(path, now, offset, size, file))
         self._wrote(node, offset, size, file, offset, now)
 
     def truncate(self, node: Node, size: int, now: int) -> None:
         if size > _MAX_SIZE:
             raise Rejected(errno.EFBIG)
-        self._log(node, journal.Truncate, now, size)
+        self._log(node, records.Truncate, now, size)
         entry = node.entry
         if size == 0:
             entry.content, entry.blocks, entry.source_id = b"", 0, b""
@@ -260,7 +271,7 @@ class Overlay:
 
     def keep(self, node: Node, file: str) -> None:
         """Go on from a whole copy of the file, because the root's may change at any moment."""
-        self._log(node, journal.Keep, 0, file)
+        self._log(node, records.Keep, 0, file, node.entry.size)
         node.entry.content = Written(b"", 0, [(0, node.entry.size, file, 0)])
         node.lost = False
         self._own(node, file)

@@ -1,7 +1,6 @@
 """A workspace's own files on the native disk: journal segments and the data of large writes."""
 
 import os
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -16,10 +15,11 @@ class Scratch:
         self.directory = home.workspace(workspace)
         self._workspaces = home.workspaces
         self._workspace = workspace
-        self._sync_lock = threading.Lock()
         self.unsynced: set[str] = set()
         # Made since the last freeze, so no generation refers to them.
         self.fresh: set[str] = set()
+        # Being filled, and not yet any file's.
+        self.making: set[str] = set()
         # No longer needed once the record that says so is on the disk.
         self.retired: list[str] = []
 
@@ -29,16 +29,15 @@ class Scratch:
     def path(self, name: str) -> str:
         return f"{self._workspaces}/{name}"
 
-    def create(self, name: str) -> int:
-        return os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-
     def claim(self, name: str) -> None:
         self.fresh.add(name)
+        self.making.discard(name)
         self.unsynced.add(name)
 
     def new_file(self, chunks: Iterator[bytes] | None = None) -> str:
         name = self.name(f"data-{os.urandom(6).hex()}")
-        fd = self.create(name)
+        self.making.add(name)
+        fd = os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             if chunks:
                 write_sparse(fd, chunks)
@@ -57,23 +56,27 @@ class Scratch:
             os.close(fd)
         self.unsynced.add(name)
 
-    def sync(self) -> None:
-        """Make all that was written so far durable. Safe beside further writes."""
-        with self._sync_lock:
-            retired = self.retired[:]
-            names = self.unsynced.copy()
-            self.unsynced.difference_update(names)
-            try:
-                if needed := names.difference(retired):
-                    make_durable(self.directory, [self.path(name) for name in needed])
-            except OSError:
-                self.unsynced.update(names)
-                raise
-            del self.retired[: len(retired)]
-            self.delete(retired)
+    def size(self, name: str) -> int:
+        try:
+            return os.path.getsize(self.path(name))
+        except FileNotFoundError:
+            return -1
+
+    def flush(self, skip: Iterable[str]) -> bool:
+        """False if nothing had been written."""
+        names = self.unsynced.copy()
+        self.unsynced.difference_update(names)
+        try:
+            if needed := names.difference(skip):
+                make_durable(self.directory, [self.path(name) for name in needed])
+        except OSError:
+            self.unsynced.update(names)
+            raise
+        return bool(names)
 
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
             self.fresh.discard(name)
+            self.making.discard(name)
             with suppress(FileNotFoundError):
                 os.unlink(self.path(name))

@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from cowfs.tree.entry import Entry
 
+# Raise it with any change to these messages or the journal: a provider of another version is replaced.
+VERSION = 1
+
 
 class _Call(Struct, frozen=True, tag=True):
     pass
@@ -17,10 +20,20 @@ class Serve(_Call, frozen=True):
     allow_other: bool
     tree: Entry
     segment: int
+    version: int = VERSION
 
 
 class Freeze(_Call, frozen=True):
-    pass
+    # That of the last one that was stored.
+    segment: int
+
+
+class ListReferences(_Call, frozen=True):
+    """What gc must leave."""
+
+
+class FollowStore(_Call, frozen=True):
+    """Let go of the database that a compaction has replaced."""
 
 
 class Adopt(_Call, frozen=True):
@@ -54,4 +67,6 @@ class Stop(_Call, frozen=True):
     """There is no reply."""
 
 
-Call = Serve | Freeze | Adopt | Stage | Swap | AwaitWrite | CountRequests | Stop
+Call = (
+    Serve | Freeze | ListReferences | FollowStore | Adopt | Stage | Swap | AwaitWrite | CountRequests | Stop
+)

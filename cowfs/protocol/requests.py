@@ -24,8 +24,14 @@ class Address(Struct, frozen=True):
     lease: str | None = None
     # The caller's process; by default the one that connects.
     pid: int | None = None
+    # Seconds for each request, waiting for other operations included.
+    timeout: float | None = None
     # Set by mountd: the workspace whose door the request came through.
     confined: str | None = None
+
+    def __post_init__(self) -> None:
+        if not all(path.is_absolute() for path in (self.directory, *self.more_roots)):
+            raise ValueError("a directory is an absolute path")
 
 
 class Request(Struct, frozen=True, tag=True):
@@ -160,6 +166,15 @@ class Discard(Addressed, frozen=True):
 class Enclose(Addressed, frozen=True):
     purpose: str
     confine: bool
+
+
+class Gc(Request, frozen=True):
+    dry_run: bool
+    now: bool
+
+
+class Fsck(Request, frozen=True):
+    pass
 
 
 class GetDaemon(Request, frozen=True):

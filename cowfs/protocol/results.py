@@ -88,6 +88,8 @@ class Agent(Struct, frozen=True):
     follow: bool
     # Why a follower is behind.
     stays: str | None
+    # Bytes of its own: what it has written, and its private repositories.
+    disk: int
     # Under a lease.
     busy: bool = False
 
@@ -128,6 +130,8 @@ class Event(Struct, frozen=True):
     generation: str
     operation: str | None = None
     message: str = ""
+    # A capture that no command asked for. It expires, as operations do.
+    automatic: bool = False
 
 
 class Log(Struct, frozen=True):
@@ -203,6 +207,7 @@ class Discarded(Struct, frozen=True):
     operation: str
     # The last generation of the workspace and of each descendant, by name.
     generations: dict[str, str]
+    warnings: list[str]
 
 
 class Published(Struct, frozen=True):
@@ -238,6 +243,24 @@ class PublishedBranch(Struct, frozen=True):
     commits: list[Commit]
     warnings: list[str]
     discarded: str | None = None
+
+
+class Collected(Struct, frozen=True):
+    name: str
+    count: int
+    bytes: int
+
+
+class Collection(Struct, frozen=True):
+    collectors: list[Collected]
+    bytes: int
+    dry_run: bool
+
+
+class Checked(Struct, frozen=True):
+    ok: bool
+    objects: int
+    problems: list[str]
 
 
 class Provider(Struct, frozen=True):

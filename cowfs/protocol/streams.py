@@ -12,12 +12,15 @@ from typing import Any
 import msgspec
 import trio
 
-from cowfs.errors import CowfsError, Fault, Refused
+from cowfs.errors import CowfsError, DiskFull, Fault, Refused
 from cowfs.home import socket_address
 from cowfs.paths import show
 from cowfs.protocol import wire
 
 log = logging.getLogger(__name__)
+
+# For one that connects and then neither sends nor reads.
+_PEER_TIMEOUT = 60
 
 
 class Closed(Exception):
@@ -39,7 +42,7 @@ async def connect(path: str) -> trio.SocketStream:
     try:
         with socket_address(path) as address:
             return await trio.open_unix_socket(address)
-    except (FileNotFoundError, ConnectionRefusedError) as error:
+    except (FileNotFoundError, ConnectionError) as error:
         raise Closed from error
 
 
@@ -50,9 +53,10 @@ async def send(stream: trio.SocketStream, framed: bytes) -> None:
         raise Closed from error
 
 
-async def receive(stream: trio.SocketStream) -> bytearray:
+async def receive(stream: trio.SocketStream, limit: int = wire.MAX_MESSAGE) -> bytearray:
     size = int.from_bytes(await _exactly(stream, wire.HEADER_SIZE))
-    if size > wire.MAX_MESSAGE:
+    if size > limit:
+        await send(stream, wire.frame_error(wire.too_large()))
         raise Closed
     return await _exactly(stream, size)
 
@@ -76,26 +80,35 @@ def peer(stream: trio.SocketStream) -> tuple[int, int]:
     return pid, uid
 
 
-async def answer(stream: trio.SocketStream, kind: Any, handle: Callable[[Any], Awaitable[object]]) -> None:
-    """Serve one request of the type `kind`. It runs to its end even if the caller leaves."""
+async def answer(
+    stream: trio.SocketStream,
+    kind: Any,
+    handle: Callable[[Any], Awaitable[object]],
+    limit: int = wire.MAX_MESSAGE,
+) -> bool:
+    """Serve one request of the type `kind`. It runs to its end even if the caller leaves: then False."""
     if peer(stream)[1] != os.geteuid():
-        return
-    with suppress(Closed):
-        body = await receive(stream)
+        return False
+    with suppress(Closed, trio.TooSlowError):
+        with trio.fail_after(_PEER_TIMEOUT):
+            body = await receive(stream, limit)
         try:
-            framed = wire.frame_result(await handle(_decode(body, kind)))
+            framed = wire.frame_result(await handle(decode_request(body, kind)))
         except Exception as error:
             framed = wire.frame_error(explain(error))
-        await send(stream, framed)
+        with trio.fail_after(_PEER_TIMEOUT):
+            await send(stream, framed)
+        return True
+    return False
 
 
-def _decode(body: bytearray, kind: Any) -> Any:
+def decode_request(body: bytearray | msgspec.Raw, kind: Any) -> Any:
     try:
         return wire.decode(body, kind)
-    except (msgspec.DecodeError, ValueError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise Refused(
             f"mountd cannot read the request: {error}",
-            "check the arguments; if cowfs was upgraded, run `cowfs daemon stop`",
+            "check the arguments; if cowfs was upgraded, start this program again",
         ) from error
 
 
@@ -103,7 +116,7 @@ def explain(error: Exception) -> CowfsError:
     """Any exception as a cause and a hint. What was not foreseen goes to the log in full."""
     if isinstance(error, CowfsError):
         return error
-    log.error("unexpected failure", exc_info=error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Fault("the disk is full", "free some space and try again")
+        return DiskFull()
+    log.error("unexpected failure", exc_info=error)
     return Fault(f"{type(error).__name__}: {show(str(error))}", "mountd.log in COWFS_HOME has the details")

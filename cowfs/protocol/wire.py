@@ -2,25 +2,51 @@
 
 import os
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
-from cowfs.errors import Conflicted, CowfsError, Fault, Held, Refused
+from cowfs.errors import Conflicted, CowfsError, Damaged, DiskFull, Fault, Held, Refused
 from cowfs.protocol.results import Conflict
 
 T = TypeVar("T")
 
 HEADER_SIZE = 4
 MAX_MESSAGE = 1 << 30
+MAX_REQUEST = 16 << 20
 
 
 class Stopping(Fault):
     """mountd is on its way out and did not take the request."""
 
 
+_KINDS: dict[str, type[CowfsError]] = {
+    "refused": Refused,
+    "stopping": Stopping,
+    "full": DiskFull,
+    "damaged": Damaged,
+    "fault": Fault,
+}
+
+
+class Envelope(msgspec.Struct):
+    """Every release reads this much, so that a mountd can tell when to make way for another."""
+
+    # The same in each retry.
+    id: Annotated[str, msgspec.Meta(min_length=8, max_length=64)]
+    request: msgspec.Raw
+    # Seconds since the epoch.
+    deadline: float | None = None
+    # Where the client's code is installed.
+    code: Path | None = None
+
+
+class Framed(bytes):
+    """A reply that is ready to be sent."""
+
+
 class Failure(msgspec.Struct):
-    kind: Literal["refused", "conflicted", "held", "fault", "stopping"]
+    kind: str
     cause: str
     hint: str
     conflicts: list[Conflict] = []
@@ -33,19 +59,33 @@ class _Reply(msgspec.Struct):
     failure: Failure | None = None
 
 
+def encode(message: object) -> bytes:
+    return msgspec.msgpack.encode(message, enc_hook=os.fsencode)
+
+
+def too_large() -> Refused:
+    return Refused("the request is larger than 16 MiB", "name fewer paths, or their directory")
+
+
 def frame(message: object) -> bytes:
-    body = msgspec.msgpack.encode(message, enc_hook=os.fsencode)
+    body = encode(message)
     if len(body) > MAX_MESSAGE:
         raise Refused("the answer would be larger than 1 GiB", "ask for fewer paths")
     return len(body).to_bytes(HEADER_SIZE) + body
 
 
 def decode(body: bytes | bytearray | msgspec.Raw, kind: type[T]) -> T:
-    return msgspec.msgpack.decode(body, type=kind, dec_hook=lambda _, path: Path(os.fsdecode(path)))
+    return msgspec.msgpack.decode(body, type=kind, dec_hook=_path)
+
+
+def _path(kind: type, value: bytes) -> Path:
+    if not isinstance(value, bytes) or b"\0" in value:
+        raise ValueError("a path is bytes without NUL")
+    return Path(os.fsdecode(value))
 
 
 def frame_result(result: object) -> bytes:
-    return frame({"result": result})
+    return result if isinstance(result, Framed) else frame({"result": result})
 
 
 def frame_error(error: CowfsError) -> bytes:
@@ -54,10 +94,8 @@ def frame_error(error: CowfsError) -> bytes:
         failure = Failure("conflicted", cause, hint, error.conflicts, error.operation)
     elif isinstance(error, Held):
         failure = Failure("held", cause, hint, plan=error.plan)
-    elif isinstance(error, Refused):
-        failure = Failure("refused", cause, hint)
     else:
-        failure = Failure("stopping" if isinstance(error, Stopping) else "fault", cause, hint)
+        failure = Failure(next(name for name, kind in _KINDS.items() if isinstance(error, kind)), cause, hint)
     return frame({"result": None, "failure": failure})
 
 
@@ -71,6 +109,4 @@ def decode_reply(body: bytes | bytearray, kind: type[T]) -> T:
         raise Conflicted(failure.cause, failure.hint, failure.conflicts, failure.operation)
     if failure.kind == "held":
         raise Held(failure.cause, failure.hint, failure.plan)
-    raise {"refused": Refused, "stopping": Stopping, "fault": Fault}[failure.kind](
-        failure.cause, failure.hint
-    )
+    raise _KINDS.get(failure.kind, Fault)(failure.cause, failure.hint)

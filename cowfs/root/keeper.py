@@ -35,6 +35,11 @@ def default_budget(home: str) -> int:
     return min(shutil.disk_usage(home).free // 10, _MAX_BUDGET)
 
 
+def total_key(root: str) -> bytes:
+    """Of the record that says how much of its budget a root has used. gc counts it afresh."""
+    return f"{root} total".encode()
+
+
 class Offer(NamedTuple):
     content: InRoot
     # A source file that a lazy fork left in the root.
@@ -46,8 +51,7 @@ class Offer(NamedTuple):
 class Keeper:
     def __init__(self, root: str, contents: Contents) -> None:
         self._contents = contents
-        self._total_key = f"{root} total".encode()
-        self._total = int(contents.store.record(Table.KEPT, self._total_key) or 0)
+        self._total_key = total_key(root)
         # Seen by a scan, by path. Only a fork makes them worth keeping.
         self._offered: dict[bytes, Offer] = {}
         self._sources: dict[bytes, InRoot] = {}
@@ -80,7 +84,8 @@ class Keeper:
         small.sort(key=lambda content: (b"/.env" not in b"/" + content.path, content.path.count(b"/")))
         if offered:
             with self._lock:
-                waiting = {content.path: content for content in self._queue}
+                waiting = {content.path: content for content in (*self._over_budget, *self._queue)}
+                self._over_budget = []
                 waiting.update((path, offer.content) for path, offer in offered.items())
                 self._queue = sorted(waiting.values(), key=self._rank, reverse=True)
         at_risk = [content for content in small if self._contents.at_risk(content)]
@@ -97,18 +102,18 @@ class Keeper:
                     self._over_budget = []
             writes: list[Write] = []
             size = looked_at = 0
+            total = int(self._contents.store.record(Table.KEPT, self._total_key) or 0)
             while size < _BATCH_BYTES and looked_at < _BATCH_FILES and (content := self._next()):
                 looked_at += 1
                 if not self._contents.at_risk(content):
                     continue
-                if budget is not None and self._total + size + content.size > budget:
+                if budget is not None and total + size + content.size > budget:
                     self._over_budget.append(content)
                 elif write := self._keep(content):
                     writes.append(write)
                     size += content.size
             if writes:
-                self._total += size
-                self._contents.store.commit([*writes, (Table.KEPT, self._total_key, b"%d" % self._total)])
+                self._contents.store.commit([*writes, (Table.KEPT, self._total_key, b"%d" % (total + size))])
             return looked_at > 0
 
     def _next(self) -> InRoot | None:

@@ -1,85 +1,81 @@
-"""The LMDB environment and the large blobs beside it. Only mountd writes; providers read."""
+"""Objects by hash, and records. Only mountd writes; providers read."""
 
 import os
-import tempfile
+import shutil
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
-from enum import Enum
 from itertools import chain
 
 import lmdb
 from blake3 import blake3
 
-from cowfs.errors import Fault, Refused
-from cowfs.linux import make_durable, reflink, write_sparse
+from cowfs.errors import Damaged, DiskFull, Refused
+from cowfs.linux import make_durable
 from cowfs.paths import show
+from cowfs.store import reserve
+from cowfs.store.blobs import Blobs
+from cowfs.store.database import Database
+from cowfs.store.database import Table as Table
 
 FORMAT = 1
 SMALL = 64 << 10
 # Bounds the memory that objects take while they wait for a commit.
 _PENDING_LIMIT = 32 << 20
 
-
-class Table(Enum):
-    OBJECTS = b"objects"
-    KEPT = b"kept"
-    ROOT_PATHS = b"root-paths"
-    ROOTS = b"roots"
-    WORKSPACES = b"workspaces"
-    PLANS = b"plans"
-    OPERATIONS = b"operations"
-    LOG = b"log"
-
-
 # A value of None deletes the key.
 Write = tuple[Table, bytes, bytes | None]
 
 
 class Store:
-    """Objects that were put can be read at once, and are durable after the next commit."""
+    """Objects that were put can be read at once, and are durable after the next commit. Reads verify."""
 
     def __init__(self, path: str, *, writable: bool = False) -> None:
-        self._blobs = f"{path}/blobs"
-        if writable:
+        self._path = path
+        self._writable = writable
+        self.reserve = f"{path}/reserve"
+        if writable and not os.path.exists(path):
             _create(path)
         _check_format(path)
-        self._env = lmdb.open(
-            path,
-            map_size=1 << 40,
-            max_dbs=32,
-            max_readers=16384,
-            readonly=not writable,
-            mode=0o700,
-            lib_version=0,
-        )
-        self._tables = {table: self._env.open_db(table.value, create=writable) for table in Table}
+        self._database = Database(path, writable=writable)
+        self._blobs = Blobs(f"{path}/blobs")
         self._lock = threading.RLock()
         self._pending: dict[bytes, bytes] = {}
         self._pending_bytes = 0
-        self._pending_files: dict[bytes, str] = {}
         if writable:
-            self._env.reader_check()
-            for name in os.listdir(f"{self._blobs}/new"):
-                os.unlink(f"{self._blobs}/new/{name}")
+            self._blobs.tidy()
+            self._database.tidy()
+            reserve.fill(self.reserve)
 
     def close(self) -> None:
-        self._env.close()
+        self._database.env.close()
+
+    def follow(self) -> bool:
+        """For a reader: go over to the database that a compaction has made, if one has."""
+        if self._writable or self._database.is_current:
+            return False
+        with self._lock:
+            if not self._database.is_current:
+                self._database = Database(self._path, writable=False)
+        return True
 
     def record(self, table: Table, key: bytes) -> bytes | None:
-        with self._env.begin(db=self._tables[table]) as txn:
-            return txn.get(key)
+        database = self._database
+        with database.env.begin(db=database.tables[table]) as txn:
+            value: bytes | None = txn.get(key)
+        return self.record(table, key) if value is None and self.follow() else value
 
-    def records(self, table: Table, prefix: bytes = b"") -> list[bytes]:
-        """The values whose keys start with `prefix`, in key order."""
-        values = []
-        with self._env.begin(db=self._tables[table]) as txn:
+    def items(self, table: Table, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """Those whose keys start with `prefix`, in key order."""
+        database = self._database
+        with database.env.begin(db=database.tables[table]) as txn:
             cursor = txn.cursor()
             for key, value in cursor if cursor.set_range(prefix) else ():
                 if not key.startswith(prefix):
-                    break
-                values.append(value)
-        return values
+                    return
+                yield key, value
+
+    def records(self, table: Table, prefix: bytes = b"") -> list[bytes]:
+        return [value for _, value in self.items(table, prefix)]
 
     def get(self, digest: bytes) -> bytes:
         """An object that was stored with `put`."""
@@ -91,24 +87,15 @@ class Store:
     def read(self, digest: bytes, offset: int, size: int) -> bytes:
         """Part of any object."""
         data = self._get(digest)
-        if data is not None:
-            return data[offset : offset + size]
-        # In this order, because a commit may move the file from the first name to the second.
-        for path in filter(None, (self._pending_files.get(digest), self._blob(digest))):
-            try:
-                fd = os.open(path, os.O_RDONLY)
-            except FileNotFoundError:
-                continue
-            try:
-                return os.pread(fd, size, offset)
-            finally:
-                os.close(fd)
-        raise _missing(digest)
+        data = self._blobs.read(digest, offset, size) if data is None else data[offset : offset + size]
+        if data is None:
+            raise _missing(digest)
+        return data
 
     def put(self, data: bytes) -> bytes:
         digest = blake3(data).digest()
         with self._lock:
-            if self._get(digest) is None:
+            if digest not in self._pending and self.record(Table.OBJECTS, digest) != data:
                 self._pending[digest] = data
                 self._pending_bytes += len(data)
                 if self._pending_bytes > _PENDING_LIMIT:
@@ -120,81 +107,98 @@ class Store:
         first, second = next(chunks, b""), next(chunks, b"")
         if len(first) <= SMALL and not second and origin is None:
             return self.put(first)
-        hasher = blake3()
-
-        def hashed() -> Iterator[bytes]:
-            for chunk in chain((first, second), chunks):
-                hasher.update(chunk)
-                yield chunk
-
-        fd, path = tempfile.mkstemp(dir=f"{self._blobs}/new")
-        wanted = False
-        try:
-            if origin is not None and reflink(origin, fd):
-                deque(hashed(), maxlen=0)
-            else:
-                write_sparse(fd, hashed())
-            digest = hasher.digest()
-            with self._lock:
-                wanted = digest not in self._pending_files and not os.path.exists(self._blob(digest))
-                if wanted:
-                    self._pending_files[digest] = path
-            return digest
-        finally:
-            os.close(fd)
-            if not wanted:
-                os.unlink(path)
+        digest, path = self._blobs.write(chain((first, second), chunks), origin)
+        with self._lock:
+            self._blobs.add(digest, path)
+        return digest
 
     def commit(self, writes: Iterable[Write] = ()) -> None:
         """Make every object put so far durable, together with `writes`."""
         with self._lock:
-            self._commit_files()
-            with self._env.begin(write=True) as txn:
-                txn.cursor(self._tables[Table.OBJECTS]).putmulti(sorted(self._pending.items()))
-                for table, key, value in writes:
-                    if value is None:
-                        txn.delete(key, db=self._tables[table])
-                    else:
-                        txn.put(key, value, db=self._tables[table])
+            self._blobs.commit()
+            self._write(writes, sorted(self._pending.items()))
             self._pending = {}
             self._pending_bytes = 0
 
-    def _commit_files(self) -> None:
-        if not self._pending_files:
-            return
-        # A blob gets its name only once it is on the disk, so a name always means whole content.
-        make_durable(self._blobs, self._pending_files.values())
-        directories = set()
-        for digest, path in list(self._pending_files.items()):
-            directory = os.path.dirname(self._blob(digest))
-            os.makedirs(directory, exist_ok=True)
-            os.rename(path, self._blob(digest))
-            directories.add(directory)
-            del self._pending_files[digest]
-        make_durable(self._blobs, directories)
+    def commit_anyway(self, writes: Iterable[Write]) -> None:
+        """Even on a full disk. For `writes` that refer to no object that is still waiting."""
+        writes = list(writes)
+        with self._lock:
+            while True:
+                try:
+                    return self._write(writes, [])
+                except DiskFull:
+                    if not reserve.release(self.reserve):
+                        raise
+
+    def sizes(self) -> dict[bytes, int]:
+        """Of every object."""
+        with self._lock:
+            large, waiting = self._blobs.sizes(), list(self._pending.items())
+        return large | {digest: len(data) for digest, data in chain(self.items(Table.OBJECTS), waiting)}
+
+    def delete(self, digests: list[bytes]) -> None:
+        """Nobody may be about to refer to them. Files go first, which makes room for the rest."""
+        with self._lock:
+            small = []
+            for digest in digests:
+                self._pending_bytes -= len(self._pending.pop(digest, b""))
+                self._blobs.delete(digest)
+                small += [digest] if self.record(Table.OBJECTS, digest) is not None else []
+            # In parts, so that each can reuse the pages that an earlier one freed.
+            for start in range(0, len(small), 1000):
+                self.commit_anyway((Table.OBJECTS, digest, None) for digest in small[start : start + 1000])
+
+    def compact(self, *, dry_run: bool) -> int:
+        """The bytes that it gives back to the disk; none if that is not worth a copy, or there is no room."""
+        with self._lock:
+            size, used = self._database.sizes()
+            if size - used < max(size // 4, 1 << 19) or shutil.disk_usage(self._path).free < used + (2 << 20):
+                return 0
+            if not dry_run:
+                self._database = self._database.compacted()
+            return size - used
+
+    def _write(self, writes: Iterable[Write], objects: list[tuple[bytes, bytes]]) -> None:
+        tables = self._database.tables
+        try:
+            with self._database.env.begin(write=True) as txn:
+                txn.cursor(tables[Table.OBJECTS]).putmulti(objects)
+                for table, key, value in writes:
+                    if value is None:
+                        txn.delete(key, db=tables[table])
+                    else:
+                        txn.put(key, value, db=tables[table])
+        except lmdb.Error as error:
+            # LMDB reports a short write as an I/O error.
+            if isinstance(error, lmdb.DiskError) or shutil.disk_usage(self._path).free < 1 << 20:
+                raise DiskFull from error
+            raise
 
     def _get(self, digest: bytes) -> bytes | None:
         data = self._pending.get(digest)
-        return self.record(Table.OBJECTS, digest) if data is None else data
+        if data is not None:
+            return data
+        data = self.record(Table.OBJECTS, digest)
+        if data is not None and blake3(data).digest() != digest:
+            raise Damaged(f"the object {digest.hex()} in the store is damaged")
+        return data
 
-    def _blob(self, digest: bytes) -> str:
-        name = digest.hex()
-        return f"{self._blobs}/{name[:2]}/{name[2:]}"
 
-
-def _missing(digest: bytes) -> Fault:
-    return Fault(f"object {digest.hex()} is missing from the store", "restore $COWFS_HOME from a backup")
+def _missing(digest: bytes) -> Damaged:
+    return Damaged(f"the object {digest.hex()} is missing from the store")
 
 
 def _create(path: str) -> None:
-    if os.path.exists(f"{path}/format") or os.path.exists(f"{path}/data.mdb"):
-        return
-    os.makedirs(f"{path}/blobs/new", exist_ok=True)
-    with open(f"{path}/format.new", "w") as file:
+    """Under another name, so that a store is either whole or not there."""
+    shutil.rmtree(new := f"{path}.new", ignore_errors=True)
+    os.makedirs(f"{new}/blobs/new")
+    Database.create(new).env.close()
+    with open(f"{new}/format", "w") as file:
         file.write(f"{FORMAT}\n")
-    make_durable(path, ["format.new"])
-    os.rename(f"{path}/format.new", f"{path}/format")
-    make_durable(path, [".."])
+    make_durable(new, ["format", "blobs"])
+    os.rename(new, path)
+    make_durable(path, ["..", "../.."])
 
 
 def _check_format(path: str) -> None:

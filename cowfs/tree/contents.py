@@ -10,7 +10,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from cowfs.errors import Fault
+from cowfs.errors import Damaged, Fault
 from cowfs.git.pool import Pool
 from cowfs.home import Home
 from cowfs.linux import opened
@@ -80,7 +80,7 @@ class Contents:
         else:
             data = content[offset : offset + size]
         if len(data) != size:
-            raise Fault("stored content is shorter than its file", "restore $COWFS_HOME from a backup")
+            raise Damaged("stored content is shorter than its file")
         return data
 
     def chunks(self, content: Content, size: int) -> Iterator[bytes]:
@@ -109,6 +109,10 @@ class Contents:
     def pool(self, root: str, algorithm: str) -> Pool:
         path = self._home.pool(root, algorithm)
         return self._pools.get(path) or self._pools.setdefault(path, Pool(path))
+
+    def forget(self, root: str) -> None:
+        for path in [path for path in self._pools if os.path.dirname(path) == self._home.pools(root)]:
+            self._pools.pop(path).close()
 
     def at_risk(self, content: Content) -> bool:
         """Whether the root's own file is the only copy."""
@@ -142,7 +146,11 @@ class Contents:
             return self.store.put(self.read(content, 0, content.size))
 
         def checked(fd: int) -> Iterator[bytes]:
-            yield from (os.pread(fd, CHUNK, offset) for offset in range(0, content.size, CHUNK))
+            for offset in range(0, content.size, CHUNK):
+                wanted = min(CHUNK, content.size - offset)
+                if len(chunk := os.pread(fd, wanted, offset)) < wanted:
+                    raise Lost(content)
+                yield chunk
             # Last of all, so that it covers a reflink too.
             yield b""
             if not content.matches(os.fstat(fd)):

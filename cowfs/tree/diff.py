@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cowfs.git import patch
-from cowfs.paths import STAGING, is_git, join
+from cowfs.paths import is_reserved, join
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import STAND_IN_LENGTH, Entry, InRoot
 from cowfs.tree.trees import Trees
@@ -87,8 +87,7 @@ class Differ:
     def ignored_changes(self, old: Entry, new: Entry) -> Iterator[Change]:
         for change in self._walk(old, new, _untouched):
             is_source = any(entry and entry.source_id for entry in (change.old, change.new))
-            reserved = any(is_git(name) or name.startswith(STAGING) for name in change.path.split(b"/"))
-            if not is_source and not reserved and not self._hides(change):
+            if not is_source and not is_reserved(change.path) and not self._hides(change):
                 yield change
 
     def lost(self, tree: Entry, root: Entry | None) -> Iterator[bytes]:

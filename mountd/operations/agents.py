@@ -1,6 +1,7 @@
 import trio
 from msgspec.structs import replace
 
+from cowfs.linux import disk_use
 from cowfs.protocol.requests import ListAgents
 from cowfs.protocol.results import Agent, Agents
 from cowfs.tree.entry import Entry
@@ -58,6 +59,7 @@ def _describe(
             conflicts_with_parent=bool(forecast and forecast.conflicts),
             conflicts_with=sorted(clashes.get(each.name, ())),
             follow=each.follow,
+            disk=disk_use(ctx.home.workspace(each.id)) + (forecast.size if forecast else 0),
             stays=ctx.followers.get(each.id) if forecast and forecast.behind else None,
         )
 

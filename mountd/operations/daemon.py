@@ -4,8 +4,7 @@ from contextlib import suppress
 
 import trio
 
-from cowfs.errors import Fault
-from cowfs.protocol import provider as calls
+from cowfs.errors import Refused
 from cowfs.protocol.requests import GetDaemon
 from cowfs.protocol.results import Daemon, Provider
 from cowfs.protocol.streams import explain
@@ -16,35 +15,37 @@ from mountd.records import Workspace, as_path
 
 log = logging.getLogger(__name__)
 
-_ANSWER_TIMEOUT = 1
-
 
 async def status(ctx: Context, request: GetDaemon) -> Daemon:
-    providers = []
-    for workspace in ctx.lineage.workspaces():
-        if provider := ctx.supervisor.running(workspace):
-            requests = None
-            with trio.move_on_after(_ANSWER_TIMEOUT), suppress(Fault):
-                requests = await provider.call(calls.CountRequests(), int)
-            providers.append(Provider(workspace.name, provider.pid, as_path(workspace.path), requests))
+    running = {each.id: (each, p) for each in ctx.lineage.workspaces() if (p := ctx.supervisor.running(each))}
+    counts: dict[str, int | None] = {}
+
+    async def count(id: str) -> None:
+        counts[id] = await running[id][1].ping()
+
+    async with trio.open_nursery() as nursery:
+        for id in running:
+            nursery.start_soon(count, id)
+    providers = [
+        Provider(each.name, p.pid, as_path(each.path), counts[id]) for id, (each, p) in running.items()
+    ]
     unfinished = [each for each in ctx.lineage.places() if ctx.store.record(Table.PLANS, each.id.encode())]
-    return Daemon(os.getpid(), providers, ctx.code, [as_path(each.path) for each in unfinished])
+    return Daemon(os.getpid(), providers, ctx.upgrades.code, [as_path(each.path) for each in unfinished])
 
 
-async def stop(ctx: Context) -> Daemon:
+async def stop(ctx: Context, *, upgrading: bool) -> Daemon:
+    """For an upgrade, a mount that is in use goes on with the provider that it has."""
     async with trio.open_nursery() as nursery:
         for workspace in ctx.lineage.workspaces():
-            if workspace.mounted:
-                nursery.start_soon(_stop, ctx, workspace)
-    return Daemon(None, [], ctx.code)
+            if workspace.mounted and not (upgrading and ctx.leases.on(workspace.id)):
+                nursery.start_soon(_stop, ctx, workspace, not upgrading)
+    return Daemon(None, [], ctx.upgrades.code)
 
 
-async def _stop(ctx: Context, workspace: Workspace) -> None:
-    async with ctx.locks.hold(workspace.id):
-        try:
-            await take_down(ctx, workspace.id, even_if_busy=True)
-        except Exception as error:
-            # Its journal still has everything.
-            log.error("cannot capture %s: %s", workspace.name, explain(error))
-            with suppress(Exception):
-                await ctx.supervisor.stop(workspace, even_if_busy=True)
+async def _stop(ctx: Context, workspace: Workspace, even_if_busy: bool) -> None:
+    try:
+        async with ctx.locks.hold(workspace.id):
+            with suppress(Refused):
+                await take_down(ctx, workspace.id, even_if_busy=even_if_busy)
+    except Exception as error:
+        log.error("cannot unmount %s: %s", workspace.name, explain(error))

@@ -11,7 +11,9 @@ from mountd.owners import owner_of
 async def discard(ctx: Context, request: Discard) -> Discarded:
     top = await ctx.addresses.own_child(request.address, "discard")
     inside = called_from_inside(request.address.directory, top)
-    return await discard_tree(ctx, top, force=request.force, lease=request.address.lease, inside=inside)
+    return await discard_tree(
+        ctx, top, force=request.force, lease=request.address.lease, inside=inside, reply=lambda done: done
+    )
 
 
 async def own(ctx: Context, request: Own) -> None:

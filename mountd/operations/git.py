@@ -8,6 +8,7 @@ from cowfs.paths import within
 from cowfs.protocol.requests import AfterGit, BeforeGit, GetMerging
 from cowfs.protocol.results import GitPlace, Merging, Recorded
 from mountd import reporting
+from mountd.calls import answer
 from mountd.capturing import capture_place, record_generation
 from mountd.context import Context
 from mountd.records import Merged, Operation, Place, Workspace, as_path, new_id
@@ -26,7 +27,7 @@ async def before(ctx: Context, request: BeforeGit) -> GitPlace:
     generation, git_dir = None, None
     async with ctx.locks.hold(place.id):
         if request.writes:
-            generation = await record_generation(ctx, place.id, "before `cowfs git`")
+            generation = await record_generation(ctx, place.id, "before `cowfs git`", automatic=True)
         if request.deletes_ignored:
             await ctx.roots.keep_all(ctx.lineage.root_of(place))
         if not _has_a_repository(place, os.fsencode(request.address.directory)):
@@ -46,7 +47,8 @@ async def after(ctx: Context, request: AfterGit) -> Recorded:
     """The operation that `undo` takes, if git changed any file."""
     found = await ctx.addresses.find(request.address, forking=True)
     earlier = ctx.history.find(found, request.generation)
-    assert earlier
+    if earlier is None:
+        return Recorded(None)
     async with ctx.locks.hold(found.id):
         place, tree = await capture_place(ctx, found.id)
         differ = ctx.differ(place)
@@ -58,5 +60,12 @@ async def after(ctx: Context, request: AfterGit) -> Recorded:
         done = Merged(earlier.tree, ctx.trees.edit(earlier.tree, {c.path: c.new for c in changes}))
         operation = Operation(new_id(), "git", place.id, [], done)
         event = ctx.history.event(place, "git", request.generation, operation.id, request.verb[:80])
-        await ctx.lineage.save(place, writes=[event, ctx.history.operation(place, operation)])
+        await ctx.lineage.save(
+            place,
+            writes=[
+                event,
+                ctx.history.operation(place, operation),
+                *answer(Recorded(operation.id), place.id),
+            ],
+        )
     return Recorded(operation.id)

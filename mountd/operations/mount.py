@@ -32,7 +32,7 @@ async def unmount(ctx: Context, request: Unmount) -> Located:
     force = request.force or called_from_inside(request.address.directory, workspace)
     async with ctx.locks.hold(workspace.id):
         workspace = replace(await take_down(ctx, workspace.id, even_if_busy=force), mounted=False)
-        await ctx.lineage.save(workspace)
+        await ctx.lineage.save(workspace, anyway=True)
     return _located(ctx, workspace)
 
 
@@ -49,7 +49,8 @@ async def mount(ctx: Context, request: Mount) -> Located:
                 )
             return _located(ctx, before)
         check_mount_point(ctx, ctx.lineage.root_of(before), path, chosen=path != before.path, own=before.id)
-        before = await capture_workspace(ctx, before.id)
+        if path != before.path:
+            before = await capture_workspace(ctx, before.id)
         made = not os.path.exists(path) or (path == before.path and before.made_mount_point)
         workspace = replace(before, path=path, made_mount_point=made, mounted=True)
         workspace, _ = await trio.to_thread.run_sync(relocated, ctx, workspace, before.layout)

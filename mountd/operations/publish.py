@@ -12,7 +12,7 @@ from mountd.context import Context
 from mountd.discarding import discard_published
 from mountd.git_checks import check_resolved
 from mountd.holds import check_holds
-from mountd.locks import queue_of
+from mountd.locks import queue_of, within_the_deadline
 from mountd.merging import check_mergeable, check_whole, until_still
 from mountd.publishing import land, plan_publish
 from mountd.records import Workspace
@@ -24,13 +24,16 @@ _QUEUE_POLL = 0.05
 async def publish(ctx: Context, request: Publish) -> Publishing:
     child = await ctx.addresses.own_child(request.address, "publish")
     if request.trial is not None:
-        async with ctx.locks.hold(child.parent, child.id):
+        async with ctx.hold_with_parent(child):
             return await until_still(partial(_after_the_check, ctx, child.id, request))
-    async with ctx.locks.hold(*[queue_of(child.parent)] * (not request.dry_run)):
+    # Not at the head of the line, where it would hold up the others.
+    await ctx.wait_for(child)
+    async with ctx.locks.queue(*[queue_of(child.parent)] * (not request.dry_run)):
         while not request.dry_run and any(each.trial for each in ctx.lineage.children(child.parent)):
             if ctx.stopping:
                 raise wire.Stopping("mountd is stopping", "try again")
-            await trio.sleep(_QUEUE_POLL)
+            with within_the_deadline():
+                await trio.sleep(_QUEUE_POLL)
         async with ctx.locks.hold(child.parent, child.id):
             await _check_ready(ctx, ctx.lineage.workspace(child.id), request)
             return await until_still(partial(_attempt, ctx, child.id, request))
@@ -61,7 +64,7 @@ async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) 
         result = Publishing(None, trial, command)
     else:
         try:
-            published = await land(ctx, planned, dry_run=request.dry_run)
+            published = await land(ctx, planned, request)
         except Conflicted:
             # Its files are in.
             ctx.approvals.use(approval)
@@ -81,5 +84,5 @@ async def _after_the_check(ctx: Context, id: str, request: Publish, moved: list[
     planned = await plan_publish(ctx, id, trial.trial.tree, request, moved)
     if planned.ours.source_id != trial.base.source_id:
         return Publishing(None)
-    published = await land(ctx, planned, dry_run=request.dry_run)
+    published = await land(ctx, planned, request)
     return Publishing(await discard_published(ctx, request, id, planned.tree, published))

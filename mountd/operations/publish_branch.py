@@ -14,6 +14,7 @@ from cowfs.paths import join, show, within
 from cowfs.protocol.requests import PublishBranch
 from cowfs.protocol.results import Commit, Conflict, PublishedBranch
 from mountd import reporting
+from mountd.calls import answer
 from mountd.capturing import capture_workspace
 from mountd.context import Context
 from mountd.discarding import discard_published
@@ -35,7 +36,7 @@ class _Branch(NamedTuple):
 
 async def publish_branch(ctx: Context, request: PublishBranch) -> PublishedBranch:
     child = await ctx.addresses.own_child(request.address, "publish")
-    async with ctx.locks.hold(child.parent, child.id):
+    async with ctx.hold_with_parent(child):
         check_mergeable(ctx, ctx.lineage.workspace(child.id), "publish")
         if not request.dry_run:
             ctx.leases.check_idle(child, besides=request.address.lease, otherwise="end it")
@@ -44,16 +45,16 @@ async def publish_branch(ctx: Context, request: PublishBranch) -> PublishedBranc
         warnings: list[str] = []
         branches = await trio.to_thread.run_sync(_hand_over, ctx, child, request, warnings)
         operation = new_id() if not request.dry_run and any(each.deliver for each in branches) else None
+        tip = branches[-1].tip.decode() if branches else None
+        commits = [commit for each in branches for commit in each.commits]
+        done = PublishedBranch(child.name, operation, request.branch, tip, commits, warnings)
         if operation:
             generation = ctx.history.generation(child, child.tree)
             event = ctx.history.event(child, "publish", generation, operation, f"as {request.branch}")
             published = child.published | {each.key: each.tip for each in branches}
-            await ctx.lineage.save(replace(child, published=published), writes=[event])
-        tip, commits = (
-            branches[-1].tip.decode() if branches else None,
-            [c for b in branches for c in b.commits],
-        )
-        done = PublishedBranch(child.name, operation, request.branch, tip, commits, warnings)
+            await ctx.lineage.save(
+                replace(child, published=published), writes=[event, *answer(done, child.id)]
+            )
         return await discard_published(ctx, request, child.id, child.tree, done)
 
 

@@ -6,13 +6,14 @@ import trio
 from msgspec.structs import replace
 
 from cowfs.errors import Conflicted, Refused
-from cowfs.merge.plan import Clash
+from cowfs.merge.plan import Clash, Plan
 from cowfs.merge.text import MAX_TEXT, has_markers
 from cowfs.paths import chosen_by, show
 from cowfs.protocol.requests import Resolve
 from cowfs.protocol.results import Resolved
 from cowfs.tree.entry import Entry
 from mountd import reporting
+from mountd.calls import answer
 from mountd.capturing import capture_place
 from mountd.context import Context
 from mountd.merging import until_still
@@ -44,8 +45,16 @@ async def resolve(ctx: Context, request: Resolve) -> Resolved:
                 "put the file right, and `cowfs git add` it",
                 reporting.conflicts(unresolved.left),
             )
-        await ctx.lineage.save(replace(place, unresolved=None))
-        return replace(result, warnings=unresolved.warnings)
+        untouched = [
+            f"{show(clash.path)} is still the workspace's version, which a publish now puts in the parent"
+            for clash in unresolved.left
+            if clash.ours
+            and (now := ctx.trees.find(tree, clash.path))
+            and now.source_id == clash.ours.source_id
+        ]
+        result = replace(result, warnings=unresolved.warnings + untouched)
+        await ctx.lineage.save(replace(place, unresolved=None), writes=answer(result, place.id))
+        return result
 
 
 async def _add(
@@ -82,10 +91,13 @@ async def _check_markers(ctx: Context, tree: Entry, unresolved: Unresolved, clas
 async def _abort(ctx: Context, place: Place, unresolved: Unresolved, result: Resolved) -> Resolved:
     operation = ctx.history.find_operation(place, unresolved.operation)
     assert operation
+
+    def reply(undoing: str, plan: Plan) -> Resolved:
+        kept = [
+            f"{show(c.path)} stays as it is: you edited what the {unresolved.verb} brought"
+            for c in plan.conflicts
+        ]
+        return replace(result, operation=undoing, changes=reporting.changes(plan.steps), warnings=kept)
+
     async with ctx.locks.hold(*operation.workspaces if unresolved.verb == "merge" else ()):
-        undoing, plan = await until_still(partial(reverse, ctx, operation, place.id, "abort"))
-    kept = [
-        f"{show(c.path)} stays as it is: you edited what the {unresolved.verb} brought"
-        for c in plan.conflicts
-    ]
-    return replace(result, operation=undoing, changes=reporting.changes(plan.steps), warnings=kept)
+        return await until_still(partial(reverse, ctx, operation, place.id, "abort", reply))

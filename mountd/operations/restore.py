@@ -12,6 +12,7 @@ from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Generation
 from mountd import reporting
 from mountd.applying import apply
+from mountd.calls import answer
 from mountd.capturing import capture_workspace
 from mountd.context import Context
 from mountd.merging import as_seen_from, check_no_conflicts, check_obstacles, until_still
@@ -67,6 +68,7 @@ async def _attempt(ctx: Context, id: str, generation: Generation, paths: list[by
         )
     operation = Operation(new_id(), "restore", id, [id], await merged(ctx, child.tree, plan, child, []))
     event = ctx.history.event(child, "restore", ctx.history.generation(child, child.tree), operation.id)
-    writes = [event, ctx.history.operation(child, operation)]
+    result = Restored(child.name, operation.id, reporting.changes(plan.steps), warnings)
+    writes = [event, ctx.history.operation(child, operation), *answer(result, id)]
     await apply(ctx, child, plan.steps, operation.id, after, writes)
-    return Restored(child.name, operation.id, reporting.changes(plan.steps), warnings)
+    return result

@@ -3,11 +3,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from cowfs.crashes import reach
 from cowfs.errors import Refused
+from cowfs.merge.plan import Plan
 from cowfs.paths import quote, show
 from cowfs.protocol.requests import Undo
 from cowfs.protocol.results import Undone
 from mountd import reporting
+from mountd.calls import answer
 from mountd.context import Context
 from mountd.following import start_following
 from mountd.locks import NAMES
@@ -20,20 +23,25 @@ from mountd.reversing import reverse
 async def undo(ctx: Context, request: Undo) -> Undone:
     roots = ctx.addresses.roots_seen(request.address, await ctx.addresses.find(request.address))
     operation = _find(ctx, roots, request.operation)
+    for child in filter(None, map(ctx.lineage.if_live, operation.workspaces)):
+        await ctx.wait_for(child)
     async with ctx.locks.hold(operation.target, *operation.workspaces):
         operation = _find(ctx, roots, operation.id)
         subject = ctx.lineage.even_if_trashed(next(iter(operation.workspaces), operation.target))
         name = subject.name if isinstance(subject, Workspace) else show(subject.path)
         target = ctx.lineage.place(operation.target)
         if operation.merged is None:
-            return Undone(name, operation.kind, await _bring_back(ctx, target, operation), [])
+            return await _bring_back(ctx, target, operation)
         if not (target.unresolved and target.unresolved.operation == operation.id):
             for place in (target, *filter(None, map(ctx.lineage.if_live, operation.workspaces))):
                 check_no_conflicts(ctx, place, f"undo the {operation.kind} of {name}")
         if isinstance(subject, Workspace) and operation.kind == "publish":
             check_same_roots(ctx, subject, "undo the publish of")
-        undoing, plan = await until_still(partial(reverse, ctx, operation, target.id, "undo"))
-    return Undone(name, operation.kind, undoing, reporting.changes(plan.steps))
+
+        def reply(undoing: str, plan: Plan) -> Undone:
+            return Undone(name, operation.kind, undoing, reporting.changes(plan.steps))
+
+        return await until_still(partial(reverse, ctx, operation, target.id, "undo", reply))
 
 
 def _find(ctx: Context, roots: list[Root], id: str | None) -> Operation:
@@ -53,7 +61,7 @@ def _find(ctx: Context, roots: list[Root], id: str | None) -> Operation:
     return operation
 
 
-async def _bring_back(ctx: Context, parent: Place, operation: Operation) -> str:
+async def _bring_back(ctx: Context, parent: Place, operation: Operation) -> Undone:
     workspaces = [
         replace(ctx.lineage.workspace_even_if_trashed(id), trashed=None) for id in operation.workspaces
     ]
@@ -66,9 +74,11 @@ async def _bring_back(ctx: Context, parent: Place, operation: Operation) -> str:
         generation = ctx.history.generation(workspaces[0], workspaces[0].tree)
         event = ctx.history.event(parent, "undo", generation, undoing, f"of {operation.id}")
         marked = ctx.history.operation(root, replace(operation, undone=time.time()))
-        await ctx.lineage.save(*workspaces, writes=[event, marked])
+        result = Undone(workspaces[0].name, operation.kind, undoing, [])
+        await ctx.lineage.save(*workspaces, writes=[event, marked, *answer(result, workspaces[0].id)])
+    reach("undiscard.saved")
     for each in workspaces:
         if each.mounted:
             await ctx.supervisor.provider(each)
         start_following(ctx, each)
-    return undoing
+    return result

@@ -1,0 +1,102 @@
+"""The LMDB environment. Compacting makes a new one, to which a symlink then leads."""
+
+import os
+import shutil
+from enum import Enum
+
+import lmdb
+
+from cowfs.crashes import reach
+from cowfs.errors import Damaged
+from cowfs.linux import make_durable, opened
+
+_READERS = 16384
+
+
+class Table(Enum):
+    OBJECTS = b"objects"
+    KEPT = b"kept"
+    ROOT_PATHS = b"root-paths"
+    ROOTS = b"roots"
+    WORKSPACES = b"workspaces"
+    PLANS = b"plans"
+    OPERATIONS = b"operations"
+    LOG = b"log"
+    ANSWERS = b"answers"
+    RUNS = b"runs"
+
+
+class Database:
+    def __init__(self, store: str, *, writable: bool, name: str | None = None) -> None:
+        self._store = store
+        try:
+            self.name = name or os.readlink(f"{store}/database")
+            if writable:
+                # It is mapped, and on a full disk the first touch of a hole would be fatal.
+                with opened(f"{store}/{self.name}/lock.mdb", os.O_WRONLY | os.O_CREAT) as fd:
+                    os.posix_fallocate(fd, 0, _READERS * 64 + 4096)
+            self.env = lmdb.open(
+                f"{store}/{self.name}",
+                map_size=1 << 40,
+                max_dbs=32,
+                max_readers=_READERS,
+                readonly=not writable,
+                create=False,
+                mode=0o700,
+                lib_version=0,
+            )
+        except (FileNotFoundError, lmdb.InvalidError, lmdb.CorruptedError) as error:
+            raise Damaged(f"the database in {store} cannot be opened: {error}") from error
+        self.tables = {table: self.env.open_db(table.value, create=writable) for table in Table}
+        if writable:
+            self.env.reader_check()
+
+    @classmethod
+    def create(cls, store: str) -> "Database":
+        database = cls(store, writable=True, name=_new_directory(store))
+        database.env.sync(True)
+        database.make_current()
+        return database
+
+    @property
+    def is_current(self) -> bool:
+        return os.readlink(f"{self._store}/database") == self.name
+
+    def sizes(self) -> tuple[int, int]:
+        """Of its file, and of the pages in use."""
+        with self.env.begin() as txn:
+            stats = [txn.stat(table) for table in self.tables.values()]
+        pages = sum(each["branch_pages"] + each["leaf_pages"] + each["overflow_pages"] for each in stats)
+        return os.path.getsize(f"{self._store}/{self.name}/data.mdb"), pages * stats[0]["psize"]
+
+    def compacted(self) -> "Database":
+        """Nothing may write meanwhile."""
+        name = _new_directory(self._store)
+        try:
+            self.env.copy(f"{self._store}/{name}", compact=True)
+            reach("gc.copied")
+            database = Database(self._store, writable=True, name=name)
+        except BaseException:
+            self.tidy()
+            raise
+        database.make_current()
+        reach("gc.switched")
+        return database
+
+    def make_current(self) -> None:
+        make_durable(self._store, [f"{self.name}/data.mdb", self.name])
+        os.symlink(self.name, link := f"{self._store}/{self.name}/link")
+        os.rename(link, f"{self._store}/database")
+        make_durable(self._store)
+        self.tidy()
+
+    def tidy(self) -> None:
+        for name in os.listdir(self._store):
+            if name.startswith("database-") and name != self.name:
+                shutil.rmtree(f"{self._store}/{name}")
+
+
+def _new_directory(store: str) -> str:
+    name = f"database-{os.urandom(4).hex()}"
+    os.mkdir(f"{store}/{name}")
+    return name

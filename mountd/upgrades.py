@@ -1,0 +1,25 @@
+"""Telling when a client has other code than mountd started with."""
+
+import os
+from pathlib import Path
+
+from cowfs.installation import INSTALLED, code_digest, modules
+
+
+class Upgrades:
+    def __init__(self) -> None:
+        self._digests: dict[object, str] = {}
+        self.code = self._digest(INSTALLED)
+
+    def differs(self, top: Path) -> bool:
+        try:
+            return self._digest(top) != self.code if os.path.isdir(top / "mountd") else False
+        except OSError:
+            # It is being installed just now.
+            return False
+
+    def _digest(self, top: Path) -> str:
+        key = tuple((path, os.stat(path).st_ctime_ns) for path in modules(top))
+        if key not in self._digests:
+            self._digests[key] = code_digest(top)
+        return self._digests[key]

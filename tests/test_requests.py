@@ -1,0 +1,162 @@
+"""Retries, deadlines, upgrades, providers that hang, and requests that make no sense."""
+
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import msgspec
+import pytest
+from sandbox import BIN, files_of, wait_for
+from test_publish_options import checking
+
+import cowfs
+from cowfs.protocol import requests, results, wire
+
+
+def connected(box):
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(str(box.home / "mountd.sock"))
+    return connection
+
+
+def framed(request, id="the same id"):
+    return wire.frame(wire.Envelope(id, msgspec.Raw(wire.encode(request))))
+
+
+def exchange(box, message):
+    with connected(box) as connection, connection.makefile("rb") as replies:
+        connection.sendall(message)
+        connection.shutdown(socket.SHUT_WR)
+        return replies.read(int.from_bytes(replies.read(4)))
+
+
+def test_work_goes_on_without_its_client_and_a_retry_gets_the_same_answer(box):
+    cowfs.start_daemon()
+    message = framed(requests.Fork(requests.Address(box.root), None))
+    with connected(box) as connection:
+        connection.sendall(message)
+    wait_for(lambda: cowfs.daemon_status().providers)
+    first = wire.decode_reply(exchange(box, message), results.Forked)
+    box.sh("cowfs daemon stop; cowfs daemon start")
+    assert wire.decode_reply(exchange(box, message), results.Forked) == first
+    assert [agent["name"] for agent in box.json("agents")["agents"]] == [first.name]
+
+
+def test_a_deadline_counts_the_wait_for_others(box):
+    box.commit({"a": "old\n", "b": "old\n"})
+    box.sh("echo one > a", box.fork("one"))
+    box.sh("echo two > b", box.fork("two"))
+    with checking(box, "one"):
+        assert "deadline" in box.refused("publish", "two", env={"COWFS_TIMEOUT": "0.2"})
+        (box.path / "go").touch()
+    assert box.sh("cat a b") == "one\nold\n"
+    assert "timeout" in box.refused("agents", env={"COWFS_TIMEOUT": "soon"})
+
+
+def test_a_client_with_other_code_has_mountd_make_way(box):
+    busy, idle = box.fork("busy"), box.fork("idle")
+    box.write({"work": "work"}, idle)
+    before, other = cowfs.daemon_status(), box.path / "other"
+    for package in ("cowfs", "mountd", "qualification"):
+        shutil.copytree(Path(cowfs.__file__).parents[1] / package, other / package)
+
+    def status():
+        return box.json("daemon", "start", env={"PYTHONPATH": str(other)})
+
+    assert status()["pid"] == before.pid
+    (other / "mountd/spare.py").write_text((other / "mountd/spare.py").read_text() + "# changed\n")
+    with open(busy / "open", "w", buffering=1) as file:
+        file.write("before\n")
+        after = status()
+        file.write("after\n")
+    assert after["pid"] != before.pid and after["code"] != before.code and status()["pid"] == after["pid"]
+    assert [old.pid == new["pid"] for old, new in zip(before.providers, after["providers"], strict=True)] == [
+        True,
+        False,
+    ]
+    calls = other / "cowfs/protocol/provider.py"
+    calls.write_text(calls.read_text().replace("VERSION = ", "VERSION = 100 + "))
+    with open(busy / "open"):
+        assert status()["providers"][0]["pid"] != before.providers[0].pid
+    assert box.sh(f"cat {busy}/open {idle}/work") == "before\nafter\nwork"
+
+
+def test_a_provider_that_hangs_delays_no_other_and_is_replaced(box):
+    box.commit({"text": "old"})
+    stuck, other = box.fork("stuck"), box.fork("other")
+    box.write({"stuck": "work"}, stuck)
+    box.write({"other": "work"}, other)
+    pid = box.provider("stuck").pid
+    os.kill(pid, signal.SIGSTOP)
+    with subprocess.Popen([BIN / "cowfs", "publish", "stuck"], cwd=box.root) as waiting:
+        time.sleep(0.3)
+        box.sh("cowfs publish other; cowfs fork third; cowfs rebase other; cowfs discard third")
+        assert [agent["changes"] for agent in box.json("agents")["agents"]] == [None, 0]
+        assert waiting.poll() is None
+    assert waiting.returncode == 0 and box.provider("stuck").pid != pid
+    assert box.sh("cat stuck other") == "workwork"
+
+
+def test_no_message_harms_mountd(box):
+    box.write({"work": "work"}, box.fork())
+    pid, chance, address = cowfs.daemon_status().pid, random.Random(5), requests.Address(box.root, "w")
+    samples = [requests.GetDiff(address, "patch", None, [Path("work")]), requests.GetLog(address)]
+    for number in range(400):
+        message = bytearray(framed(chance.choice(samples), f"request {number}"))
+        for _ in range(chance.randint(1, 3)):
+            at = chance.randrange(4, len(message))
+            message[at] = chance.choice([0, 0xC0, 0xDD, 0xFF, chance.randrange(256)])
+        failure = msgspec.msgpack.decode(exchange(box, message)).get("failure")
+        assert failure is None or failure["kind"] == "refused", failure
+    nested = b"\x81\xa7request" + b"\x91" * 5_000_000
+    for message in (len(nested).to_bytes(4) + nested, (1 << 31).to_bytes(4)):
+        with pytest.raises(cowfs.Refused):
+            wire.decode_reply(exchange(box, message), object)
+    with pytest.raises(cowfs.Refused, match="16 MiB"):
+        cowfs.open(box.root).workspace("w").diff(["x" * 4000] * 5000)
+    assert cowfs.daemon_status().pid == pid and box.changes() == {"work": "added"}
+
+
+def test_another_user_gets_at_nothing(box):
+    mount = box.fork("w", "--at", box.path / "mount")
+    box.write({"secret": "x"}, mount)
+    box.path.chmod(0o755)
+    assert {"nosuid", "nodev"} <= set(box.run(["findmnt", "-no", "OPTIONS", mount]).stdout.split(","))
+    other = [
+        *["sudo", "-n"] * (os.geteuid() != 0),
+        "setpriv",
+        "--reuid=65533",
+        "--regid=65533",
+        "--clear-groups",
+    ]
+    box.run([*other, "ls", box.path])
+    for path in (mount / "secret", box.home / "store/format"):
+        assert "Permission denied" in box.run([*other, "cat", path], code=1).stderr
+    # Even if the modes let them connect, they get no answer.
+    box.sh("chmod 755 . ; chmod 666 mountd.sock", box.home)
+    script = "import socket, sys; s = socket.socket(1); s.connect(sys.argv[1]); print(s.recv(1))"
+    assert box.run([*other, "/usr/bin/python3", "-c", script, box.home / "mountd.sock"]).stdout == "b''\n"
+
+
+def test_no_publish_writes_into_git_or_outside_or_carries_setuid(box):
+    box.commit({"dir/file": "old", "run": ""})
+    outside = box.path / "outside"
+    box.write({"file": "outside"}, outside)
+    box.sh(f"ln -s {outside} link")
+    mount, git = box.fork(), files_of(box.root / ".git")
+    script = f"""
+        mkdir -p a/.git/hooks b/.GiT; echo x | tee a/.git/hooks/pre-commit b/.GiT/config
+        git -c core.protectNTFS=false -c core.protectHFS=false add -f b/.GiT/config || true
+        rm .git; mkdir -p .git/hooks; echo x > .git/hooks/pre-commit
+        rm link; mkdir link; echo inside > link/file; rm -r dir; ln -s {outside} dir
+        chmod 6755 run; mkdir -m 3777 shared; touch $'shared/\\e[31m\\n'"""
+    box.sh(script, mount)
+    listing = box.cowfs("publish", "w", "--include-ignored").stdout
+    assert "\x1b" not in listing and "\\x1b[31m" in listing
+    assert files_of(box.root / ".git") == git and files_of(outside) == {"file": (0o100644, b"outside")}
+    assert box.sh("find . -mindepth 2 -iname .git; find . -perm /7000; cat link/file") == "inside\n"
