@@ -107,9 +107,7 @@ def _staging(place: Place) -> bytes:
 
 async def _stage(ctx: Context, target: Place, steps: list[Step]) -> None:
     entries = await trio.to_thread.run_sync(applier.entries_to_stage, steps)
-    provider = ctx.supervisor.running(target) if isinstance(target, Workspace) else None
-    if isinstance(target, Workspace) and provider is None:
-        raise Refused(f"{target.name} is not mounted", f"run `cowfs mount {target.name}` first")
+    provider = ctx.supervisor.serving(target) if isinstance(target, Workspace) else None
     try:
         await trio.to_thread.run_sync(create_staging, _staging(target))
         if provider:

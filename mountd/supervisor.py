@@ -79,6 +79,13 @@ class Supervisor:
         provider = self._providers.get(workspace.id)
         return provider if provider and not provider.gone.is_set() else None
 
+    def serving(self, workspace: Workspace) -> Provider:
+        if provider := self.running(workspace):
+            return provider
+        if workspace.id in self._providers or workspace.id in self._wanted:
+            raise ProviderDied(f"the provider of {workspace.name} died; it is being restarted", "try again")
+        raise Refused(f"{workspace.name} is not mounted", f"run `cowfs mount {workspace.name}` first")
+
     def reach(self, workspace: Workspace, pid: int) -> Provider:
         """One that need not have been attached."""
         return Provider(self._home, workspace, pid)

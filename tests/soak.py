@@ -63,7 +63,7 @@ class Worker:
             with subprocess.Popen(command, cwd=self.box.root, **pipes) as self.client:
                 error = self.client.communicate(timeout=100)[1]
             code = self.client.returncode
-            is_expected = code in (0, -9) or "-extra" in error
+            is_expected = code in (0, -9) or (code == 2 and "-extra" in error)
             outcomes[words if is_expected else f"FAILED {words}: {error}"] += 1
             self.published = written if words == "publish" and code == 0 else self.published
 

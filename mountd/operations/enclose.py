@@ -4,7 +4,6 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
-from cowfs.errors import Refused
 from cowfs.paths import join, within
 from cowfs.protocol.requests import Enclose, TakeLease
 from cowfs.protocol.results import Enclosure
@@ -20,8 +19,7 @@ async def enclose(ctx: Context, request: Enclose) -> Enclosure:
     root_tree = await tree_if_readable(ctx, found.root)
     async with ctx.locks.hold(found.id):
         workspace = await capture_workspace(ctx, found.id)
-        if not ctx.supervisor.running(workspace):
-            raise Refused(f"{workspace.name} is not mounted", f"run `cowfs mount {workspace.name}` first")
+        ctx.supervisor.serving(workspace)
         lost = await trio.to_thread.run_sync(list, ctx.differ(workspace).lost(workspace.tree, root_tree))
         caches = [Path(cache) for cache in load_settings().caches]
         if request.confine:
