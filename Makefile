@@ -5,7 +5,7 @@ SYSTEM := fuse3 libfuse3-dev pkg-config gcc libc6-dev git bubblewrap python3 pyt
 TOOLS := cargo:cargo golang-go:go nodejs:node npm:npm cmake:cmake meson:meson ninja-build:ninja git-lfs \
 	e2fsprogs vim:vim rsync sqlite3:sqlite3 inotify-tools
 
-.PHONY: setup system tools demo test lint check-install soak bench conformance lock
+.PHONY: setup system tools demo test lint check-install test-hosts soak bench conformance lock
 
 setup: .venv/installed
 
@@ -43,6 +43,11 @@ lint: setup
 
 check-install: setup
 	scripts/check-install
+
+test-hosts: .venv/test-inputs
+	npm install --silent --no-fund --no-audit --ignore-scripts --prefix .venv/hosts \
+		@anthropic-ai/claude-code@latest @openai/codex@latest
+	TMPDIR=/var/tmp "$(BIN)/pytest" -qs tests/real_hosts.py $(ARGS)
 
 soak: .venv/test-inputs
 	"$(BIN)/pytest" -qs tests/soak.py

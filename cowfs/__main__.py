@@ -1,3 +1,3 @@
-from cowfs.cli import main
+from cowfs.launch import main
 
 main()

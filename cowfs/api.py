@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 _CHECKS = 3
+_NOT_STARTED = 125
 
 
 def open(
@@ -132,6 +133,36 @@ class Place:
     def undo(self, operation: str | None = None) -> results.Undone:
         """Take back that publish, rebase, restore or discard; by default the root's last one."""
         return client.call(self._home, requests.Undo(self._address, operation), results.Undone)
+
+    def runs(self) -> list[results.Run]:
+        """Here and below, oldest first."""
+        return client.call(self._home, requests.ListRuns(self._address, []), results.Runs).runs
+
+    def wait(self, runs: Sequence[str], *, any: bool = False, timeout: float | None = None) -> results.Waited:
+        from cowfs import running
+
+        return running.wait(self._home, self._address, runs, first=any, timeout=timeout)
+
+    def logs(self, run: str, cursor: int = 0) -> results.Output:
+        """A detached run's output after `cursor` bytes, so far."""
+        return next(self.follow_logs(run, cursor))
+
+    def follow_logs(self, run: str, cursor: int = 0) -> Iterator[results.Output]:
+        from cowfs import running
+
+        return running.logs(self._home, self._address, run, cursor)
+
+    def cancel(self, run: str) -> results.Run:
+        return client.call(self._home, requests.CancelRun(run), results.Run)
+
+    def watch(self, since: int | None = None) -> Iterator[results.Notice]:
+        """A snapshot, unless `since` is given, then each event of the root, until mountd is stopped."""
+        while True:
+            news = client.call(self._home, requests.Watch(self._address, since), results.Notices)
+            yield from news.notices
+            if news.stopping:
+                return
+            since = news.revision
 
     def merging(self) -> results.Merging:
         """Whether a workspace's `merge` left conflicts here, and which are not yet marked as resolved."""
@@ -282,15 +313,40 @@ class Workspace(Place):
         from cowfs.execution.process import Execution, check_command
 
         check_command(command)
-        request = requests.Enclose(self._address, f"`{show(command[0])}`", confine)
+        request = requests.Enclose(
+            self._address, [os.fsencode(word).decode(errors="replace") for word in command], confine
+        )
         enclosure = client.call(self._home, request, results.Enclosure)
-        release = partial(self._release, enclosure.id, enclosure.lease)
+        finish = partial(self._finish, enclosure.run)
         options = Options(self._home, same_path, confine, os.environ if env is None else env)
         try:
-            return Execution(enclosure, options, command, stdio, release)
+            return Execution(enclosure, options, command, stdio, finish)
         except BaseException:
-            release()
+            finish(_NOT_STARTED, False)
             raise
+
+    def detach(
+        self,
+        command: Sequence[PathLike],
+        *,
+        timeout: float | None = None,
+        same_path: bool = False,
+        confine: bool = False,
+        env: Mapping[str, str] | None = None,
+    ) -> str:
+        """As `run`, but it goes on by itself and its output is kept. Returns the run's id."""
+        from cowfs import running
+
+        _check_timeout(timeout)
+        variables = os.environ if env is None else env
+        return running.detach(self._home, self._address, command, timeout, same_path, confine, variables)
+
+    def _finish(self, run: str, code: int, timed_out: bool) -> None:
+        try:
+            client.call(self._home, requests.FinishRun(run, code, timed_out), type(None), start=False)
+        except client.NotRunning:
+            # For the next mountd. Starting one would undo a `daemon stop`.
+            Path(f"{self._home.run(run)}.exit").write_text(f"{code} {int(timed_out)}")
 
     @contextmanager
     def lease(self, purpose: str = "a program", *, timeout: float | None = None) -> Iterator[None]:

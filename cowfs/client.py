@@ -1,5 +1,6 @@
 """Talking to mountd, and starting it on first use."""
 
+import errno
 import fcntl
 import os
 import socket
@@ -29,6 +30,10 @@ class NotRunning(Exception):
     pass
 
 
+class _Forbidden(Exception):
+    """By a sandbox."""
+
+
 def call(home: Home, request: Request, result: type[T], *, start: bool = True) -> T:
     global _introduced
     try:
@@ -46,15 +51,9 @@ def call(home: Home, request: Request, result: type[T], *, start: bool = True) -
         envelope.code = Path(__file__).parents[1]
     for _ in range(_ATTEMPTS):
         try:
-            with _connect(home) as connection:
-                connection.sendall(wire.frame(envelope), socket.MSG_NOSIGNAL)
-                with connection.makefile("rb") as replies:
-                    size = int.from_bytes(replies.read(wire.HEADER_SIZE))
-                    body = replies.read(size)
-                if not size or len(body) < size:
-                    raise ConnectionResetError
-                _introduced = _introduced or envelope.code is not None
-                return wire.decode_reply(body, result)
+            body = _exchange(home, wire.frame(envelope))
+            _introduced = _introduced or envelope.code is not None
+            return wire.decode_reply(body, result)
         except (NotRunning, wire.Stopping):
             if not start:
                 raise NotRunning from None
@@ -65,8 +64,27 @@ def call(home: Home, request: Request, result: type[T], *, start: bool = True) -
     raise Fault("mountd does not stay up", f"`cowfs log` shows how far it got; {show(home.log)} may say why")
 
 
+def _exchange(home: Home, message: bytes) -> bytes:
+    try:
+        connection = _connect(home)
+    except _Forbidden:
+        from cowfs import mailbox
+
+        return mailbox.exchange(home, message)[wire.HEADER_SIZE :]
+    with connection, connection.makefile("rb") as replies:
+        connection.sendall(message, socket.MSG_NOSIGNAL)
+        size = int.from_bytes(replies.read(wire.HEADER_SIZE))
+        body = replies.read(size)
+    if not size or len(body) < size:
+        raise ConnectionResetError
+    return body
+
+
 def _connect(home: Home) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection = socket.socket(socket.AF_UNIX)
+    except PermissionError:
+        raise _Forbidden from None
     try:
         with socket_address(home.socket) as address:
             connection.connect(address)
@@ -74,7 +92,7 @@ def _connect(home: Home) -> socket.socket:
         connection.close()
         if isinstance(error, FileNotFoundError | ConnectionRefusedError):
             raise NotRunning from None
-        raise _unusable(home, error) from None
+        raise (_Forbidden() if error.errno == errno.EPERM else _unusable(home, error)) from None
     return connection
 
 
@@ -131,7 +149,7 @@ def prepare(home: Home) -> None:
         )
     # mountd takes the directory over: it sets its mode and empties parts of it.
     names = os.listdir(home.path)
-    if names and not {"start.lock", "store", "receipt.json"}.intersection(names):
+    if names and not {"start.lock", "store", "receipt.json", "installed"}.intersection(names):
         raise Refused(
             f"the state directory {show(home.path)} already holds other files",
             "set COWFS_HOME to a new or empty directory",

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,7 @@ from cowfs.execution.process import no_bubblewrap, no_namespace
 from cowfs.fuse import mounting
 from cowfs.git import program
 from cowfs.home import Home
+from cowfs.hosts import catalogue, installer, jsonc
 from cowfs.installation import code_digest
 from cowfs.linux import disk_use
 from cowfs.paths import show
@@ -49,6 +51,8 @@ def examine(home: Home) -> list[Check]:
         "recovery": _recovery,
         "receipt": _receipt,
     }
+    for each in installer.installations(home):
+        checks[f"{each.host} in {show(each.project)}" if each.project else each.host] = partial(_host, each)
     results = []
     for name, check in checks.items():
         try:
@@ -127,6 +131,27 @@ def _recovery(home: Home) -> Finding:
             f"run `cowfs capture` in {where}: it finishes that or says why not",
         )
     return "pass", "nothing is unfinished", None
+
+
+def _host(installation: installer.Installation, home: Home) -> Finding:
+    again = f"run `cowfs install {installation.host}{' --project' * bool(installation.project)}` again"
+    edits = installation.edits(home)
+    for edit in edits:
+        if not installer.is_intact(edit):
+            return "fail", f"{show(edit.path)} lacks what this cowfs needs", again
+    if installation.host == "claude-code" and jsonc.loads(edits[0].path.read_text("utf-8-sig")).get(
+        "disableAllHooks"
+    ):
+        return "fail", "its hooks are turned off", f"take disableAllHooks out of {show(edits[0].path)}"
+    if installation.host == "codex":
+        config = catalogue.directory_of("codex") / "config.toml"
+        if not config.exists() or f"{edits[0].path}:pre_tool_use" not in config.read_text(errors="replace"):
+            return (
+                "warn",
+                "its hooks are not trusted yet, so subagents are not isolated",
+                "run /hooks in Codex",
+            )
+    return "pass", "hooks" if installation.host in catalogue.ISOLATING else "the MCP server", None
 
 
 def _receipt(home: Home) -> Finding:

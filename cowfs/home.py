@@ -15,6 +15,12 @@ class Home:
         self.path = path
         self.store = f"{path}/store"
         self.socket = f"{path}/mountd.sock"
+        self.hook_socket = f"{path}/hooks.sock"
+        self.lock = f"{path}/mountd.lock"
+        self.mailbox = f"{path}/mailbox"
+        self.runs = f"{path}/runs"
+        self.scripts = f"{path}/scripts"
+        self.installed = f"{path}/installed"
         self.log = f"{path}/mountd.log"
         self.receipt = f"{path}/receipt.json"
         self.leases = f"{path}/leases"
@@ -43,6 +49,10 @@ class Home:
 
     def workspace(self, workspace: str) -> str:
         return f"{self.workspaces}/{workspace}"
+
+    def run(self, id: str) -> str:
+        """The stem of its files."""
+        return f"{self.runs}/{id}"
 
     def door(self, workspace: str) -> str:
         return f"{self.workspace(workspace)}/door"

@@ -131,10 +131,10 @@ def _unescape(path: bytes) -> bytes:
     return re.sub(rb"\\([0-3][0-7]{2})", lambda match: bytes([int(match[1], 8)]), path)
 
 
-def mounts() -> list[Mount]:
+def mounts(pid: int | str = "self") -> list[Mount]:
     """The mount table. Reading it touches no mount, so a dead or hung one does no harm."""
     found = []
-    with open("/proc/self/mountinfo", "rb") as table:
+    with open(f"/proc/{pid}/mountinfo", "rb") as table:
         for line in table:
             fields = line.split(b" ")
             device = os.makedev(*map(int, fields[2].split(b":")))

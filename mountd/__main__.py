@@ -16,7 +16,7 @@ def main() -> None:
     report = os.dup(1)
     os.dup2(2, 1)
     # Held for life. A mountd that is stopping may still have it.
-    fcntl.flock(os.open(f"{home.path}/mountd.lock", os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+    fcntl.flock(os.open(home.lock, os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     spare = Spare(home)
 
     # Only now, so that the spare's imports run beside ours.

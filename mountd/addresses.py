@@ -42,7 +42,8 @@ class Addresses:
         parent = self._lineage.place(workspace.parent)
         caller = parent if address.id else await self.caller(address)
         allowed = caller.id in (workspace.id, parent.id) or type(caller) is type(parent) is Root
-        if workspace.id == address.confined or not allowed:
+        is_a_subagent_itself = caller.id == workspace.id and workspace.agent and workspace.agent.id
+        if workspace.id == address.confined or is_a_subagent_itself or not allowed:
             raise Refused(
                 f"cannot {verb} {workspace.name} from here: only its direct parent can",
                 f"run the command in {show(next(iter(parent.layout.values())))}",
@@ -97,6 +98,11 @@ class Addresses:
         known = self._known_root(path, or_above=not forking and not address.is_root)
         if not forking and (found := known or next(iter(self._groups_below(directory)), None)):
             return found
+        if address.sandboxed and not known:
+            raise Refused(
+                f"{show(path)} is not yet a root, and cannot become one from this sandbox",
+                "run `cowfs capture` there once, outside it",
+            )
         check_root(path, self._home, explicit=address.is_root)
         async with self._registering:
             if known := self._known_root(path, or_above=False):

@@ -68,7 +68,7 @@ async def apply(
         reach("apply.verified")
         check_deadline()
         plans = [(Table.PLANS, p.id.encode(), msgspec.msgpack.encode(pending)) for _, p, pending in decided]
-        await ctx.lineage.save(target, *filter(None, [workspace]), writes=[*writes, *plans])
+        await ctx.lineage.save(target, *filter(None, [workspace]), writes=[*writes, *plans], quiet=True)
     except BaseException:
         with trio.CancelScope(shield=True):
             for _, place, _ in shares:
@@ -76,9 +76,13 @@ async def apply(
                     await trio.to_thread.run_sync(remove_staging, _staging(place))
         raise
     reach("apply.decided")
-    set_aside = [
-        join(prefix, path) for prefix, place, each in decided for path in await _finish(ctx, place, each)
-    ]
+    try:
+        set_aside = [
+            join(top, path) for top, place, each in decided for path in await _finish(ctx, place, each)
+        ]
+    finally:
+        # Only now are the files there for whoever hears of it.
+        ctx.lineage.announce(writes)
     if set_aside:
         raise Conflicted(
             f"the changes are in, but someone wrote to the same files just then: see {show(set_aside[0])}",

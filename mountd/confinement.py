@@ -1,11 +1,14 @@
-"""What a request from inside a sandbox may do: nothing outside its own workspace and those below."""
+"""What a request from a sandbox may do: mountd runs no command for it, takes no root and no mount point."""
 
 from msgspec.structs import replace
 
 from cowfs.errors import Refused
 from cowfs.protocol import requests
 from mountd.context import Context
+from mountd.records import Place
 
+# In place of a workspace's door.
+MAILBOX = "mailbox"
 _ALLOWED = (
     requests.Capture,
     requests.Discard,
@@ -25,31 +28,47 @@ _ALLOWED = (
 )
 
 
-def confine(ctx: Context, request: requests.Request, id: str) -> requests.Request:
-    own = ctx.lineage.workspace(id)
-    inside = {id, *(each.id for each in ctx.lineage.below(own))}
+async def confine(ctx: Context, request: requests.Request, door: str) -> requests.Request:
+    """Through a door it stays in that workspace and those below it; by mailbox, in a session's root."""
+    refusal = Refused("a command in this sandbox cannot do that", "run it outside the sandbox")
+    by_mailbox = door == MAILBOX
+    more = (requests.ListRuns, requests.Mount, requests.Unmount, requests.Watch) if by_mailbox else ()
+    if not isinstance(request, _ALLOWED + more) or not isinstance(request, requests.Addressed):
+        raise refusal
+    if request.address.is_root or (by_mailbox and isinstance(request, requests.Own)):
+        raise refusal
+    address = replace(
+        request.address, confined=None if by_mailbox else door, sandboxed=True, more_roots=(), pid=None
+    )
+    place = await ctx.addresses.find(address)
+    top = ctx.lineage.root_of(place) if by_mailbox else ctx.lineage.workspace(door)
+    sessions = {session.root for session in ctx.sessions.all() if session.is_live}
+    if by_mailbox and sessions and sessions.isdisjoint(ctx.lineage.part_ids(top.id)):
+        raise refusal
+    if not _stays_inside(ctx, request, top):
+        raise refusal
+    return replace(request, address=address)
 
-    def is_inside(text: str | None) -> bool:
-        found = ctx.lineage.named([ctx.lineage.root_of(own)], text or "")
-        generation = ctx.history.find(own, text or "")
+
+def _stays_inside(ctx: Context, request: requests.Request, top: Place) -> bool:
+    inside = {top.id, *(each.id for each in ctx.lineage.below(top))}
+
+    def is_inside(text: str | None, *, by_name: bool = False) -> bool:
+        found = ctx.lineage.named([ctx.lineage.root_of(top)], text or "") if by_name else None
+        generation = ctx.history.find(top, text or "")
         named = [*([found.id] if found else []), *([generation.place] if generation else [])]
-        return text is None or (bool(named) and inside.issuperset(named))
+        return text is None or (bool(named) and (top.id == top.root or inside.issuperset(named)))
 
-    allowed = True
     match request:
         case requests.Fork():
-            allowed = not (request.at or request.allow_other or request.keep_all) and is_inside(
-                request.source
-            )
+            return not (request.at or request.allow_other or request.keep_all) and is_inside(request.source)
+        case requests.Mount():
+            return request.at is None
         case requests.GetDiff():
-            allowed = is_inside(request.against)
+            return is_inside(request.against, by_name=True)
         case requests.Restore():
-            allowed = is_inside(request.generation)
+            return is_inside(request.generation)
         case requests.Undo():
-            operation = ctx.history.find_operation(own, request.operation or "")
-            allowed = operation is not None and operation.target in inside
-    if not (allowed and isinstance(request, _ALLOWED)) or request.address.is_root:
-        raise Refused(
-            f"a command that is confined to {own.name} cannot do that", "run it outside the sandbox"
-        )
-    return replace(request, address=replace(request.address, confined=id, more_roots=(), pid=None))
+            operation = ctx.history.find_operation(top, request.operation or "")
+            return operation is not None and operation.target in inside
+    return True

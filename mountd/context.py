@@ -15,6 +15,7 @@ from cowfs.tree.trees import Trees
 from mountd.addresses import Addresses
 from mountd.approvals import Approvals
 from mountd.doors import Doors
+from mountd.feed import Feed
 from mountd.history import History
 from mountd.leases import Leases
 from mountd.lineage import Lineage
@@ -22,6 +23,8 @@ from mountd.locks import Locks, within_the_deadline
 from mountd.private_git import PrivateGit
 from mountd.records import Place, Workspace
 from mountd.roots import Roots
+from mountd.runs import Runs
+from mountd.sessions import Sessions
 from mountd.spare import Spare
 from mountd.supervisor import ProviderDied, Supervisor
 from mountd.upgrades import Upgrades
@@ -39,9 +42,12 @@ class Context:
         self.git = PrivateGit(home, self.trees, self.contents)
         self.history = History(store)
         self.approvals = Approvals()
+        self.feed = Feed()
+        self.runs = Runs(home, store)
+        self.sessions = Sessions(store)
         self.leases = Leases(home)
         self.doors = Doors(home, nursery)
-        self.lineage = Lineage(store)
+        self.lineage = Lineage(store, self.feed)
         self.addresses = Addresses(home, self.lineage)
         self.locks = Locks(self.lineage.part_ids)
         self.roots = Roots(home, self.trees, self.contents, self.lineage, self.locks, nursery)

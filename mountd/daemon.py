@@ -35,7 +35,7 @@ def run(home: Home, spare: Spare, report: int) -> None:
     try:
         store = Store(home.store, writable=True)
         shutil.rmtree(home.temporary, ignore_errors=True)
-        for directory in (home.temporary, home.mounts, home.workspaces):
+        for directory in (home.temporary, home.mounts, home.workspaces, home.mailbox, home.runs):
             os.makedirs(directory, exist_ok=True)
     except Exception as error:
         os.write(report, wire.frame_error(streams.explain(error)))
@@ -49,7 +49,7 @@ async def _serve(home: Home, store: Store, spare: Spare, report: int) -> None:
     trio.to_thread.current_default_thread_limiter().total_tokens = 256
     async with trio.open_nursery() as nursery:
         ctx = Context(home, store, spare, nursery)
-        listener = streams.listen(home.socket)
+        listener, hooks = streams.listen(home.socket), streams.listen(home.hook_socket)
         os.write(report, wire.frame_result(os.getpid()))
         os.close(report)
         server = Server(ctx)
@@ -64,7 +64,7 @@ async def _serve(home: Home, store: Store, spare: Spare, report: int) -> None:
             ctx.doors.reopen(workspace.id)
             start_following(ctx, workspace)
             nursery.start_soon(discard_with_its_owner, ctx, workspace.id)
-        await server.serve(listener)
+        await server.serve(listener, hooks)
 
 
 async def _restore_all(ctx: Context) -> None:

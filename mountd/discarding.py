@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import TypeVar
 
 import trio
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from cowfs.crashes import reach
 from cowfs.errors import CowfsError, Refused
+from cowfs.linux import mounts
 from cowfs.protocol.requests import Publish, PublishBranch
 from cowfs.protocol.results import Discarded, Published, PublishedBranch, Publishing
 from cowfs.protocol.streams import explain
@@ -19,8 +21,10 @@ from cowfs.tree.entry import Entry
 from mountd.calls import answer, check_deadline
 from mountd.capturing import was_written
 from mountd.context import Context
+from mountd.hosts.entering import script_of
 from mountd.mount_points import called_from_inside, take_down
 from mountd.records import Operation, Workspace, new_id
+from mountd.runs import Recorded, end_orphans, end_run
 
 P = TypeVar("P", Published, PublishedBranch)
 
@@ -36,6 +40,7 @@ async def discard_tree(
     force: bool = False,
     lease: str | None = None,
     inside: bool = False,
+    caller: int | None = None,
     only_at: Entry | None = None,
     reply: Callable[[Discarded], object] | None = None,
 ) -> Discarded:
@@ -50,6 +55,11 @@ async def discard_tree(
         check_deadline()
         for each in () if force else workspaces:
             ctx.leases.check_idle(each, besides=lease, otherwise="add --force")
+        for recorded in ctx.runs.of({each.id for each in workspaces}):
+            if recorded.run.id != lease:
+                await cancel_run(ctx, recorded)
+        paths = {each.path for each in workspaces}
+        devices = {mount.device for mount in mounts() if mount.path in paths}
         were_running = [each.id for each in workspaces if ctx.supervisor.running(each)]
         try:
             doomed = [
@@ -62,6 +72,8 @@ async def discard_tree(
             for id in were_running:
                 await ctx.supervisor.provider(ctx.lineage.workspace(id))
             raise
+        roots = set(ctx.lineage.root_of(top).layout.values())
+        await trio.to_thread.run_sync(end_orphans, devices, roots, caller)
         reach("discard.unmounted")
         done, writes = _records(ctx, doomed)
         now = time.time()
@@ -74,6 +86,7 @@ async def discard_tree(
     for each in doomed:
         ctx.git.forget(each)
         ctx.doors.close(each.id)
+        Path(script_of(ctx.home, each.path)).unlink(missing_ok=True)
     return done
 
 
@@ -96,6 +109,13 @@ def _records(ctx: Context, doomed: list[Workspace]) -> tuple[Discarded, list[Wri
     ]
 
 
+async def cancel_run(ctx: Context, recorded: Recorded) -> None:
+    if recorded.run.state == "running":
+        await ctx.lineage.save(writes=[ctx.runs.write(replace(recorded, cancelled=True))], anyway=True)
+    if recorded.run.state in ("running", "lost"):
+        await trio.to_thread.run_sync(end_run, recorded)
+
+
 async def discard_published(
     ctx: Context, request: Publish | PublishBranch, id: str, tree: Entry, done: P
 ) -> P:
@@ -111,7 +131,13 @@ async def discard_published(
         child = ctx.lineage.workspace(id)
         inside = called_from_inside(request.address.directory, child)
         discarded = await discard_tree(
-            ctx, child, lease=request.address.lease, inside=inside, only_at=tree, reply=reply
+            ctx,
+            child,
+            lease=request.address.lease,
+            inside=inside,
+            caller=request.address.pid,
+            only_at=tree,
+            reply=reply,
         )
     except CowfsError as error:
         return replace(done, warnings=[*done.warnings, f"it was not discarded: {error.cause}"])

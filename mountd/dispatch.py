@@ -27,16 +27,21 @@ from mountd.operations import (
     rebase,
     resolve,
     restore,
+    runs,
     status,
     undo,
+    unpublished,
+    watch,
 )
 
 OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[object]]] = {
     requests.AfterGit: git.after,
     requests.BeforeGit: git.before,
+    requests.CancelRun: runs.cancel,
     requests.Capture: capture.capture,
     requests.Discard: discard.discard,
     requests.Enclose: enclose.enclose,
+    requests.FinishRun: runs.finish,
     requests.Fork: fork.fork,
     requests.Fsck: fsck.fsck,
     requests.Gc: gc.gc,
@@ -46,6 +51,8 @@ OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[obje
     requests.GetMerging: git.merging,
     requests.GetStatus: status.status,
     requests.ListAgents: agents.agents,
+    requests.ListRuns: runs.list_runs,
+    requests.ListUnpublished: unpublished.unpublished,
     requests.Locate: mount.locate,
     requests.Mount: mount.mount,
     requests.Own: discard.own,
@@ -59,7 +66,15 @@ OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[obje
     requests.TakeLease: lease.take,
     requests.Undo: undo.undo,
     requests.Unmount: mount.unmount,
+    requests.Watch: watch.watch,
 }
 REQUEST = functools.reduce(operator.or_, OPERATIONS, requests.StopDaemon)
 # They may wait for long, or for gc's gate themselves, so only their locks keep gc out.
-WAITING = (requests.Gc, requests.GetDaemon, requests.Publish, requests.ReleaseLease)
+WAITING = (
+    requests.CancelRun,
+    requests.Watch,
+    requests.Gc,
+    requests.GetDaemon,
+    requests.Publish,
+    requests.ReleaseLease,
+)

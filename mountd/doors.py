@@ -26,11 +26,8 @@ class Doors:
         scope = self._open[workspace] = trio.CancelScope()
 
         async def serve() -> None:
-            listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(socket))]
             with scope:
-                await trio.serve_listeners(
-                    partial(self.answer, workspace), listeners, handler_nursery=self._nursery
-                )
+                await streams.serve(socket, partial(self.answer, workspace), self._nursery)
 
         self._nursery.start_soon(serve)
 

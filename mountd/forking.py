@@ -23,7 +23,7 @@ from mountd.lineage import bare_name, check_name
 from mountd.locks import NAMES
 from mountd.mount_points import check_mount_point, default_mount_point
 from mountd.owners import Owner, owner_of
-from mountd.records import Place, Root, Trial, Workspace, as_path, new_id
+from mountd.records import HostAgent, Place, Root, Trial, Workspace, as_path, new_id
 from mountd.starting import Start, check_out, find_start, furnish
 
 MAX_DEPTH = 100
@@ -38,6 +38,7 @@ async def fork_place(
     *,
     owner: Owner | None = None,
     trial: Trial | None = None,
+    agent: HostAgent | None = None,
 ) -> Workspace:
     mounting.check_fuse()
     root = ctx.lineage.root_of(parent)
@@ -57,7 +58,7 @@ async def fork_place(
             start = await find_start(ctx, parent.id, request)
             reach("fork.scanned")
             async with ctx.locks.hold(NAMES):
-                workspace = replace(_draft(ctx, id, start, request), owner=owner, trial=trial)
+                workspace = replace(_draft(ctx, id, start, request), owner=owner, trial=trial, agent=agent)
                 if start.revision or request.keep_all:
                     # If this mountd dies, the next one discards it.
                     workspace = replace(workspace, ready=False, owner=owner_of(os.getpid()))

@@ -9,6 +9,7 @@ import msgspec
 
 from cowfs.errors import Refused
 from cowfs.home import Home
+from cowfs.linux import opened
 from cowfs.paths import show
 from mountd.owners import Owner
 from mountd.records import Workspace
@@ -32,7 +33,7 @@ class Leases:
         self._file = Path(home.leases)
         self._leases: dict[str, Lease] = {}
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            self._leases = msgspec.msgpack.decode(self._file.read_bytes(), type=dict[str, Lease])
+            self._leases = msgspec.json.decode(self._file.read_bytes(), type=dict[str, Lease])
 
     def take(self, id: str, lease: Lease) -> None:
         self._leases[id] = lease
@@ -42,6 +43,10 @@ class Leases:
         if id in self._leases and self._leases[id].workspace == workspace:
             del self._leases[id]
             self._save()
+
+    def release_all(self, workspace: str, owner: Owner) -> None:
+        self._leases = {i: e for i, e in self._leases.items() if (e.workspace, e.owner) != (workspace, owner)}
+        self._save()
 
     def on(self, workspace: str, *, besides: str | None = None) -> list[Lease]:
         own = {id: lease for id, lease in self._leases.items() if lease.workspace == workspace}
@@ -58,7 +63,6 @@ class Leases:
 
     def _save(self) -> None:
         # A full disk must not stop commands from running.
-        with suppress(OSError):
-            new = self._file.with_suffix(".new")
-            new.write_bytes(msgspec.msgpack.encode(self._leases))
-            os.replace(new, self._file)
+        with suppress(OSError), opened(str(self._file), os.O_WRONLY | os.O_CREAT) as fd:
+            # In place and with one write: ext4 would flush a file that is renamed over another.
+            os.write(fd, msgspec.json.encode(self._leases).ljust(os.fstat(fd).st_size))

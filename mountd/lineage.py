@@ -9,6 +9,8 @@ import trio
 from cowfs.errors import Refused
 from cowfs.paths import quote
 from cowfs.store.store import Store, Table, Write
+from mountd.announcing import announce
+from mountd.feed import Feed
 from mountd.records import Place, Root, Workspace
 
 MAX_NAME = 64
@@ -30,8 +32,9 @@ def check_name(name: str) -> None:
 class Lineage:
     """Records are immutable: after waiting for a lock, get them again by id."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, feed: Feed) -> None:
         self._store = store
+        self._feed = feed
         roots = (msgspec.msgpack.decode(data, type=Root) for data in store.records(Table.ROOTS))
         self._roots = {root.id: root for root in roots}
         self._workspaces = {each.id: each for each in self.with_the_trash() if each.trashed is None}
@@ -127,7 +130,9 @@ class Lineage:
     def forget(self, root: str) -> None:
         del self._roots[root]
 
-    async def save(self, *places: Place, writes: Iterable[Write] = (), anyway: bool = False) -> None:
+    async def save(
+        self, *places: Place, writes: Iterable[Write] = (), anyway: bool = False, quiet: bool = False
+    ) -> None:
         """One transaction, which also makes every object put so far durable; or `anyway`, without those."""
         changes = list(writes)
         for place in places:
@@ -138,9 +143,22 @@ class Lineage:
                 changes.append((Table.WORKSPACES, key, data))
         await trio.to_thread.run_sync(self._store.commit_anyway if anyway else self._store.commit, changes)
         for place in places:
+            self._announce_state(place)
             if isinstance(place, Root):
                 self._roots[place.id] = place
             elif place.trashed is None:
                 self._workspaces[place.id] = place
             else:
                 self._workspaces.pop(place.id, None)
+        if not quiet:
+            self.announce(changes)
+
+    def announce(self, writes: Iterable[Write]) -> None:
+        announce(self._feed, writes, self.even_if_trashed)
+
+    def _announce_state(self, place: Place) -> None:
+        old, name = self._roots.get(place.id) or self.if_live(place.id), getattr(place, "name", None)
+        if isinstance(old, Workspace) and isinstance(place, Workspace) and old.mounted != place.mounted:
+            self._feed.add(place.root, "mount" if place.mounted else "unmount", name)
+        if old and bool(old.unresolved) != bool(place.unresolved):
+            self._feed.add(place.root, "conflicted" if place.unresolved else "resolved", name)

@@ -90,6 +90,16 @@ class Trial(Struct, frozen=True):
     tree: Entry
 
 
+class HostAgent(Struct, frozen=True):
+    """Whom a host's hook made the workspace for."""
+
+    session: str
+    # None for the top agent, in a worktree that a person asked for.
+    id: str | None
+    # It has stopped, and its parent has not been told yet.
+    to_report: bool = False
+
+
 class Workspace(Struct, frozen=True):
     id: str
     name: str
@@ -126,6 +136,7 @@ class Workspace(Struct, frozen=True):
     # It is discarded when this process ends.
     owner: Owner | None = None
     trial: Trial | None = None
+    agent: HostAgent | None = None
     unresolved: Unresolved | None = None
     trashed: float | None = None
 

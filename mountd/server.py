@@ -13,14 +13,16 @@ from cowfs.errors import Refused
 from cowfs.protocol import requests, streams, wire
 from mountd.applying import recover
 from mountd.calls import CALL, Call, stored_answer
-from mountd.confinement import confine
+from mountd.confinement import MAILBOX, confine
 from mountd.context import Context
 from mountd.dispatch import OPERATIONS, REQUEST, WAITING
+from mountd.hosts.hooks import answer_hook
+from mountd.mailbox import serve_mailbox
 from mountd.operations import daemon
 from mountd.supervisor import ProviderDied
 
 # Replies, for a client that asks again.
-_REMEMBERED = 64
+_REMEMBERED, _LARGE = 64, 1 << 16
 _RUNS = 3
 
 
@@ -33,41 +35,62 @@ class Server:
         self._last: trio.SocketStream | None = None
         ctx.doors.answer = self._connection
 
-    async def serve(self, listener: socket.socket) -> None:
+    async def serve(self, listener: socket.socket, hooks: socket.socket) -> None:
         """Until a request to stop ends the process."""
-        accepting = trio.SocketListener(trio.socket.from_stdlib_socket(listener))
-        await trio.serve_listeners(functools.partial(self._connection, None), [accepting])
+        self._ctx.nursery.start_soon(serve_mailbox, self._ctx.home, self._letter)
+        self._ctx.nursery.start_soon(streams.serve, hooks, self._hook)
+        await streams.serve(listener, functools.partial(self._connection, None))
 
     async def _connection(self, door: str | None, stream: trio.SocketStream) -> None:
-        answered, id = trio.Event(), None
+        answered = trio.Event()
 
         async def handle(envelope: wire.Envelope) -> object:
-            nonlocal id
-            if self._ctx.stopping:
-                raise wire.Stopping("mountd is stopping", "try again")
+            self._check_running()
             if envelope.code and not door and self._ctx.upgrades.differs(envelope.code):
                 await self._stop(stream, upgrading=True)
-                raise wire.Stopping("mountd is making way for other code", "try again")
+                self._check_running()
             request = streams.decode_request(envelope.request, REQUEST)
-            if door:
-                request = confine(self._ctx, request, door)
-            if isinstance(request, requests.StopDaemon):
+            if isinstance(request, requests.StopDaemon) and not door:
                 return await self._stop(stream, upgrading=False)
-            if isinstance(request, requests.Addressed) and request.address.pid is None:
-                request = replace(request, address=replace(request.address, pid=streams.peer(stream)[0]))
             self._running.add(answered)
-            id = f"{door or ''}/{envelope.id}"
-            return wire.Framed(await self._once(Call(id, envelope.deadline), request))
+            return wire.Framed(await self._once(envelope, request, door, streams.peer(stream)[0]))
 
-        delivered = await streams.answer(stream, wire.Envelope, handle, limit=wire.MAX_REQUEST)
-        if id and delivered and len(self._recent.get(id, b"")) > 1 << 16:
-            del self._recent[id]
+        await streams.answer(stream, wire.Envelope, handle, limit=wire.MAX_REQUEST)
         self._running.discard(answered)
         answered.set()
         if self._last is stream:
             os._exit(0)
 
-    async def _once(self, call: Call, request: requests.Request) -> bytes:
+    async def _letter(self, body: bytes) -> bytes:
+        """Raises Stopping: the next mountd then finds it."""
+        self._check_running()
+        self._running.add(answered := trio.Event())
+        try:
+            envelope = streams.decode_request(body, wire.Envelope)
+            return await self._once(
+                envelope, streams.decode_request(envelope.request, REQUEST), MAILBOX, None
+            )
+        except Refused as error:
+            return wire.frame_error(error)
+        finally:
+            self._running.discard(answered)
+            answered.set()
+
+    async def _hook(self, stream: trio.SocketStream) -> None:
+        if not self._ctx.stopping:
+            self._running.add(answered := trio.Event())
+            await answer_hook(self._ctx, stream)
+            self._running.discard(answered)
+            answered.set()
+
+    def _check_running(self) -> None:
+        if self._ctx.stopping:
+            raise wire.Stopping("mountd is stopping", "try again")
+
+    async def _once(
+        self, envelope: wire.Envelope, request: requests.Request, door: str | None, pid: int | None
+    ) -> bytes:
+        call = Call(f"{door or ''}/{envelope.id}", envelope.deadline)
         while call.id in self._under_way:
             await self._under_way[call.id].wait()
         if call.id in self._recent:
@@ -75,6 +98,9 @@ class Server:
         self._under_way[call.id] = trio.Event()
         CALL.set(call)
         try:
+            request = await confine(self._ctx, request, door) if door else request
+            if isinstance(request, requests.Addressed) and request.address.pid is None:
+                request = replace(request, address=replace(request.address, pid=pid))
             framed = await self._run(call, request)
         except wire.Stopping:
             raise
@@ -83,7 +109,9 @@ class Server:
         finally:
             call.is_over = True
             self._under_way.pop(call.id).set()
-        self._recent[call.id] = framed
+        # A large one only tells, or is stored with its change.
+        if len(framed) < _LARGE:
+            self._recent[call.id] = framed
         if len(self._recent) > _REMEMBERED:
             del self._recent[next(iter(self._recent))]
         return framed
@@ -113,10 +141,12 @@ class Server:
 
     async def _stop(self, stream: trio.SocketStream, *, upgrading: bool) -> object:
         self._ctx.stopping = True
+        self._ctx.feed.grew.unpark_all()
         self._last = stream
         # The next client starts another mountd, which waits for our lock.
-        with suppress(FileNotFoundError):
-            os.unlink(self._ctx.home.socket)
+        for path in (self._ctx.home.socket, self._ctx.home.hook_socket):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
         for answered in list(self._running):
             await answered.wait()
         return await daemon.stop(self._ctx, upgrading=upgrading)

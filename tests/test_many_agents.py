@@ -114,7 +114,7 @@ def test_a_confined_command_is_known_by_its_socket(box):
         cowfs publish child; cowfs discard child; cowfs capture; cowfs rebase; cowfs diff --name-status >&2
         for words in publish '-C {box.root} publish w' 'discard w' 'diff sibling' 'diff --against sibling' \
             'restore w {theirs}' 'fork --from {theirs}' 'fork --at /var/tmp/at' 'fork --root /usr' \
-            'daemon stop' 'exec w -- true' 'unmount w' 'git gc'
+            'daemon stop' 'exec w -- true' gc 'unmount w' 'git gc'
         do cowfs $words 2>&1 | grep -Eq 'sandbox|direct parent' || echo "allowed: $words" >&2; done
         ! cowfs agents | grep sibling"""
     result = box.cowfs("exec", "w", "--confine", "--", "sh", "-ec", script)

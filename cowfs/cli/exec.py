@@ -11,19 +11,13 @@ import time
 from argparse import ArgumentParser, Namespace
 
 import cowfs
-from cowfs.cli.output import Output
+from cowfs.cli.output import Output, seconds
 
 EXAMPLE = "cowfs exec try --timeout 600 -- make test"
 FAILURE_CODE = 125
 _FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 # A signal from the terminal reaches the command by itself.
 _FROM_THE_KERNEL = 0x80
-
-
-def seconds(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -35,12 +29,18 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=seconds, metavar="S", help="end it, and all it started, after S seconds"
     )
+    parser.add_argument("--detach", action="store_true", help="print a run id, and let it go on by itself")
     parser.set_defaults(rest=[])
 
 
 def run(arguments: Namespace, out: Output) -> int:
     workspace = cowfs.open().workspace(arguments.name)
     command = arguments.rest or [os.environ.get("SHELL") or "/bin/sh"]
+    if arguments.detach:
+        options = {"same_path": arguments.same_path, "confine": arguments.confine}
+        id = workspace.detach(arguments.rest, timeout=arguments.timeout, **options)
+        out.result({"run": id}, [id])
+        return 0
     # First, so that a mountd started now does not inherit the mask.
     workspace.locate()
     awaited = _FORWARDED | {signal.SIGCHLD}

@@ -116,5 +116,11 @@ def size(number: float) -> str:
     return f"{number:.{int(number < 10)}f} {unit}"
 
 
+def seconds(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -27,6 +27,8 @@ def run(arguments: Namespace, out: Output) -> None:
         *change_lines(status.changes),
         *conflict_lines(status.conflicts),
     ]
+    if status.runs:
+        lines += ["runs on exactly these source files:", *map(str, status.runs)]
     if status.stays:
         lines.append(f"it does not follow its parent: {status.stays}")
     if status.lost:

@@ -42,7 +42,7 @@ def environment(enclosure: Enclosure, options: Options) -> dict[str, str]:
         if name not in GIT_LOCATIONS
     }
     env |= {"PWD": str(start_directory(enclosure, options)), "COWFS_WORKSPACE": enclosure.name}
-    env |= {"COWFS_HOME": options.home.path, INSIDE_EXEC: options.home.path, OWN_LEASE: enclosure.lease}
+    env |= {"COWFS_HOME": options.home.path, INSIDE_EXEC: options.home.path, OWN_LEASE: enclosure.run}
     return env | {"TMPDIR": "/tmp"} if options.confine else env
 
 

@@ -1,13 +1,11 @@
 """Starting a command under bubblewrap, signalling it, and ending it."""
 
 import os
-import signal
 import socket
 import struct
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -15,11 +13,11 @@ from typing import IO, Any, Self
 
 from cowfs.errors import Refused
 from cowfs.execution.enclosure import Options, bubblewrap_arguments, environment
+from cowfs.execution.namespaces import end_namespaces
 from cowfs.paths import show
 from cowfs.protocol.results import Enclosure, Ran
 
 TIMED_OUT = 124
-_GRACE = 2
 # bubblewrap forwards no signal, and its own failures look like the command's. So this runs between
 # the two: it reports in, which gives us its pid, and hands the command our real stderr and no mask.
 _LAST_STEP = """
@@ -81,9 +79,11 @@ class Execution:
         options: Options,
         command: Sequence[str | os.PathLike[str]],
         stdio: Sequence[IO[Any] | None],
-        release: Callable[[], None],
+        finish: Callable[[int, bool], None],
     ) -> None:
-        self._release = release
+        self.id = enclosure.run
+        self._finish = finish
+        self._timed_out = False
         self.warnings = []
         if lost := enclosure.lost:
             more = f" and {len(lost) - 1:,} more" if lost[1:] else ""
@@ -127,7 +127,8 @@ class Execution:
         if self.running:
             self.end()
         os.close(self._namespace)
-        self._release()
+        ran = self.wait()
+        self._finish(ran.code, ran.timed_out)
 
     @property
     def running(self) -> bool:
@@ -143,23 +144,11 @@ class Execution:
         try:
             code = self._bubblewrap.wait(timeout)
         except subprocess.TimeoutExpired:
+            self._timed_out, code = True, 0
             self.end()
-            return Ran(TIMED_OUT, True, self.warnings)
-        return Ran(128 - code if code < 0 else code, False, self.warnings)
+        code = TIMED_OUT if self._timed_out else 128 - code if code < 0 else code
+        return Ran(code, self._timed_out, self.warnings, self.id)
 
     def end(self) -> None:
-        """SIGTERM, then SIGKILL, for every process in the namespace, daemons too."""
-        self._signal_all(signal.SIGTERM)
-        deadline = time.monotonic() + _GRACE
-        while self._signal_all(0 if time.monotonic() < deadline else signal.SIGKILL):
-            time.sleep(0.01)
+        end_namespaces([os.fstat(self._namespace).st_ino])
         self._bubblewrap.wait()
-
-    def _signal_all(self, number: int) -> bool:
-        namespace, any_left = os.fstat(self._namespace), False
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            with suppress(OSError):
-                if os.path.samestat(os.stat(f"/proc/{pid}/ns/mnt"), namespace):
-                    os.kill(int(pid), number)
-                    any_left = True
-        return any_left

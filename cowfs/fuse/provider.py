@@ -153,6 +153,4 @@ async def provide(home: Home, listener: socket.socket) -> None:
 
     async with trio.open_nursery() as nursery:
         nursery.cancel_scope.relative_deadline = _ORDERS_TIMEOUT
-        await trio.serve_listeners(
-            connection, [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
-        )
+        await streams.serve(listener, connection)

@@ -28,6 +28,8 @@ class Address(Struct, frozen=True):
     timeout: float | None = None
     # Set by mountd: the workspace whose door the request came through.
     confined: str | None = None
+    # And whether it came through one, or the mailbox.
+    sandboxed: bool = False
 
     def __post_init__(self) -> None:
         if not all(path.is_absolute() for path in (self.directory, *self.more_roots)):
@@ -164,8 +166,33 @@ class Discard(Addressed, frozen=True):
 
 
 class Enclose(Addressed, frozen=True):
-    purpose: str
+    """Begins a run."""
+
+    command: list[str]
     confine: bool
+
+
+class FinishRun(Request, frozen=True):
+    run: str
+    code: int
+    timed_out: bool
+
+
+class CancelRun(Request, frozen=True):
+    run: str
+
+
+class ListRuns(Addressed, frozen=True):
+    # Without any, those of the place and below it.
+    ids: list[str]
+
+
+class Watch(Addressed, frozen=True):
+    since: int | None
+
+
+class ListUnpublished(Request, frozen=True):
+    pass
 
 
 class Gc(Request, frozen=True):

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from cowfs.paths import show
+
 State = Literal["mounted", "unmounted", "conflicted"]
 EventKind = Literal[
     "fork",
@@ -101,6 +103,74 @@ class Agents(Struct, frozen=True):
     conflicts: list[Conflict]
 
 
+RunState = Literal["running", "passed", "failed", "timed out", "cancelled", "lost"]
+
+
+class Run(Struct, frozen=True):
+    id: str
+    # Of its workspace.
+    name: str
+    command: list[str]
+    # Lost: the process that watched it was killed, or the machine restarted.
+    state: RunState
+    code: int | None
+    started: float
+    ended: float | None
+    # Generations.
+    before: str
+    after: str | None
+
+    def __str__(self) -> str:
+        import shlex
+
+        state = f"failed ({self.code})" if self.state == "failed" else self.state
+        return f"{self.id}  {self.name}  {state}  {show(shlex.join(self.command))[:200]}"
+
+
+class Runs(Struct, frozen=True):
+    runs: list[Run]
+
+
+class Waited(Struct, frozen=True):
+    runs: list[Run]
+    timed_out: bool
+    # By run: how much output there is so far.
+    cursors: dict[str, int]
+
+
+class Output(Struct, frozen=True):
+    data: bytes
+    cursor: int
+    state: RunState
+
+
+class Seen(Struct, frozen=True):
+    name: str
+    parent: str | None
+    state: State
+    mount: Path
+
+
+class Notice(Struct, frozen=True, omit_defaults=True):
+    # snapshot, overflow, mount, unmount, conflicted, resolved, run, or the kind of an event in the log.
+    kind: str
+    revision: int
+    time: float
+    # None for the root.
+    name: str | None = None
+    generation: str | None = None
+    operation: str | None = None
+    run: str | None = None
+    message: str | None = None
+    agents: list[Seen] | None = None
+
+
+class Notices(Struct, frozen=True):
+    notices: list[Notice]
+    revision: int
+    stopping: bool
+
+
 class Status(Struct, frozen=True):
     name: str
     state: State
@@ -111,6 +181,8 @@ class Status(Struct, frozen=True):
     lost: list[Path]
     # Why a follower is behind.
     stays: str | None
+    # The last run of each command that began and ended on exactly these source files.
+    runs: list[Run]
 
 
 class Diff(Struct, frozen=True):
@@ -287,7 +359,8 @@ class Enclosure(Struct, frozen=True):
     id: str
     name: str
     mount: Path
-    lease: str
+    # Also the id of its lease.
+    run: str
     # Where the caller is, from the top of its root or workspace.
     subdirectory: Path
     # The roots, then each workspace down to the parent: its path, and what of the mount covers it.
@@ -304,6 +377,7 @@ class Ran(Struct, frozen=True):
     code: int
     timed_out: bool
     warnings: list[str]
+    run: str
 
     @property
     def ok(self) -> bool:

@@ -38,6 +38,15 @@ def listen(path: str) -> socket.socket:
     return listener
 
 
+async def serve(
+    listener: socket.socket,
+    handle: Callable[[trio.SocketStream], Awaitable[None]],
+    nursery: trio.Nursery | None = None,
+) -> None:
+    listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
+    await trio.serve_listeners(handle, listeners, handler_nursery=nursery)
+
+
 async def connect(path: str) -> trio.SocketStream:
     try:
         with socket_address(path) as address:
@@ -85,10 +94,10 @@ async def answer(
     kind: Any,
     handle: Callable[[Any], Awaitable[object]],
     limit: int = wire.MAX_MESSAGE,
-) -> bool:
-    """Serve one request of the type `kind`. It runs to its end even if the caller leaves: then False."""
+) -> None:
+    """Serve one request of the type `kind`. It runs to its end even if the caller leaves."""
     if peer(stream)[1] != os.geteuid():
-        return False
+        return
     with suppress(Closed, trio.TooSlowError):
         with trio.fail_after(_PEER_TIMEOUT):
             body = await receive(stream, limit)
@@ -98,11 +107,9 @@ async def answer(
             framed = wire.frame_error(explain(error))
         with trio.fail_after(_PEER_TIMEOUT):
             await send(stream, framed)
-        return True
-    return False
 
 
-def decode_request(body: bytearray | msgspec.Raw, kind: Any) -> Any:
+def decode_request(body: bytes | bytearray | msgspec.Raw, kind: Any) -> Any:
     try:
         return wire.decode(body, kind)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:

@@ -24,6 +24,7 @@ class Table(Enum):
     LOG = b"log"
     ANSWERS = b"answers"
     RUNS = b"runs"
+    SESSIONS = b"sessions"
 
 
 class Database:

@@ -12,11 +12,15 @@ from cowfs.store.store import Table
 from mountd.calls import Answer
 from mountd.context import Context
 from mountd.records import Operation, Place, Workspace
+from mountd.runs import Runs
 
 Keys = set[tuple[Table, bytes]]
 # For each place, of those that no command asked for and no operation needs.
 _MAX_CAPTURES = 200
+_MAX_RUNS = 1000
 _ANSWER_SECONDS = 3600
+# So that its late events are still known for what they are.
+_SESSION_SECONDS = 86400
 
 
 class Expiry:
@@ -27,9 +31,10 @@ class Expiry:
         self._before = time.time() - (0 if now else load_settings().trash_days * 86400)
         self.gone: Keys = set()
         self.workspaces: list[Workspace] = []
+        self.runs: set[str] = set()
         self.roots: list[str] = []
         self._needed_roots: set[str] = set()
-        self.collected = [self._trash(), self._generations(), self._roots()]
+        self.collected = [self._trash(), self._generations(), self._runs(), self._roots()]
         for key, data in ctx.store.items(Table.ANSWERS):
             if now or msgspec.msgpack.decode(data, type=Answer).time < time.time() - _ANSWER_SECONDS:
                 self.gone.add((Table.ANSWERS, key))
@@ -71,8 +76,28 @@ class Expiry:
                 self.gone.add((Table.LOG, key))
         return Collected("generations", len(self.gone) - before, 0)
 
+    def _runs(self) -> Collected:
+        kept, expired, seen = {each.id for each in self.workspaces}, 0, Counter[str]()
+        for each in sorted(Runs.stored(self._ctx.store), key=lambda each: -each.run.started):
+            seen[each.workspace] += 1
+            is_old = each.run.started <= self._before or seen[each.workspace] > _MAX_RUNS
+            if each.workspace not in kept or (
+                is_old and not (each.run.ended is None and each.owner.is_alive)
+            ):
+                self.gone.add((Table.RUNS, each.run.id.encode()))
+                expired += 1
+            else:
+                self.runs.add(each.run.id)
+        return Collected("runs", expired, 0)
+
     def _roots(self) -> Collected:
         ctx = self._ctx
+        used = {each.agent.session for each in self.workspaces if each.agent}
+        for session in ctx.sessions.all():
+            if session.is_live:
+                self._needed_roots.add(session.root)
+            elif session.key not in used and session.started <= time.time() - _SESSION_SECONDS:
+                self.gone.add((Table.SESSIONS, session.key.encode()))
         for root in ctx.lineage.roots():
             # `cowfs git` may have made commits there.
             has_history = os.path.exists(ctx.home.private_git(root.id))

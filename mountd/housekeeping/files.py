@@ -15,7 +15,7 @@ from cowfs.protocol.results import Collected
 from mountd.context import Context
 from mountd.records import Workspace
 
-_OWN = frozenset(("git", "door", "provider.sock", "runs", LOCK_FILE, SYNCED_FILE))
+_OWN = frozenset(("git", "door", "provider.sock", LOCK_FILE, SYNCED_FILE))
 _MAX_LOG = 8 << 20
 
 
@@ -53,6 +53,11 @@ def remove_empty_directories(top: str, besides: Collection[str]) -> None:
         with suppress(OSError):
             if name not in besides:
                 os.rmdir(f"{top}/{name}")
+
+
+def run_logs(ctx: Context, runs: Collection[str], *, dry_run: bool) -> Collected:
+    names = [name for name in os.listdir(ctx.home.runs) if name.partition(".")[0] not in runs]
+    return remove("run logs", map(ctx.home.run, names), dry_run=dry_run)
 
 
 def unneeded_pools(ctx: Context, roots: Collection[str], *, dry_run: bool) -> Collected:

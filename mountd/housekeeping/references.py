@@ -16,6 +16,7 @@ from cowfs.tree.entry import Content, Entry, Generation, InRoot, Stored, Written
 from cowfs.tree.trees import decode_tree
 from mountd.context import Context
 from mountd.records import Operation, Pending, Root, Workspace
+from mountd.runs import Runs
 
 _RECORDS = {Table.ROOTS: Root, Table.WORKSPACES: Workspace, Table.OPERATIONS: Operation, Table.PLANS: Pending}
 _ANSWER_TIMEOUT = 5
@@ -56,6 +57,11 @@ class References:
                 event := self._decoded(Table.LOG, key, data, Event), Event
             ):
                 self._generation(f"the generation {event.generation[:12]}", event.generation)
+        for run in (each.run for each in Runs.stored(store)):
+            for generation in filter(
+                None, () if gone(Table.RUNS, run.id.encode()) else (run.before, run.after)
+            ):
+                self._generation(f"the run {run.id}", generation)
         for id, tree in self._ctx.roots.trees().items():
             if not gone(Table.ROOTS, id.encode()):
                 self._entries(f"the root {id}", iter([tree]))

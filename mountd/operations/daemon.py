@@ -10,6 +10,7 @@ from cowfs.protocol.results import Daemon, Provider
 from cowfs.protocol.streams import explain
 from cowfs.store.store import Table
 from mountd.context import Context
+from mountd.discarding import cancel_run
 from mountd.mount_points import take_down
 from mountd.records import Workspace, as_path
 
@@ -44,6 +45,8 @@ async def stop(ctx: Context, *, upgrading: bool) -> Daemon:
 
 async def _stop(ctx: Context, workspace: Workspace, even_if_busy: bool) -> None:
     try:
+        for recorded in ctx.runs.of({workspace.id}):
+            await cancel_run(ctx, recorded)
         async with ctx.locks.hold(workspace.id):
             with suppress(Refused):
                 await take_down(ctx, workspace.id, even_if_busy=even_if_busy)

@@ -12,7 +12,13 @@ async def discard(ctx: Context, request: Discard) -> Discarded:
     top = await ctx.addresses.own_child(request.address, "discard")
     inside = called_from_inside(request.address.directory, top)
     return await discard_tree(
-        ctx, top, force=request.force, lease=request.address.lease, inside=inside, reply=lambda done: done
+        ctx,
+        top,
+        force=request.force,
+        lease=request.address.lease,
+        inside=inside,
+        caller=request.address.pid,
+        reply=lambda done: done,
     )
 
 

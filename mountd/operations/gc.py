@@ -66,6 +66,9 @@ async def _collect(ctx: Context, references: References, request: Gc) -> list[Co
         for id in expiry.roots:
             ctx.roots.forget(id)
             ctx.lineage.forget(id)
+        for table, key in expiry.gone:
+            if table in (Table.RUNS, Table.SESSIONS):
+                (ctx.runs if table is Table.RUNS else ctx.sessions).forget(key.decode())
         ctx.forecasts = {}
         reach("gc.expired")
     roots = {root.id for root in ctx.lineage.roots()} - set(expiry.roots)
@@ -73,6 +76,7 @@ async def _collect(ctx: Context, references: References, request: Gc) -> list[Co
     collected = [
         *expiry.collected,
         await in_thread(partial(files.remove, "scratch files", unneeded, dry_run=dry_run)),
+        await in_thread(partial(files.run_logs, ctx, expiry.runs, dry_run=dry_run)),
         await in_thread(partial(files.unneeded_pools, ctx, roots, dry_run=dry_run)),
         await in_thread(partial(_objects, ctx, references, roots, dry_run=dry_run)),
     ]

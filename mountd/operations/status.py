@@ -7,6 +7,8 @@ from mountd.capturing import capture_place, tree_if_readable
 from mountd.context import Context
 from mountd.records import as_path
 
+_RUNS_SHOWN = 10
+
 
 async def status(ctx: Context, request: GetStatus) -> Status:
     found = await ctx.addresses.find_workspace(request.address)
@@ -16,6 +18,8 @@ async def status(ctx: Context, request: GetStatus) -> Status:
         _, tree = await capture_place(ctx, found.id)
         workspace = ctx.lineage.workspace(found.id)
     differ = ctx.differ(workspace)
+    exact = (each.run for each in ctx.runs.of({found.id}) if each.sources == (tree.source_id, tree.source_id))
+    runs = list({tuple(run.command): run for run in exact}.values())[-_RUNS_SHOWN:]
     behind = await trio.to_thread.run_sync(
         lambda: len(ctx.merge_differ(workspace).changes(workspace.base, parent)) if parent else None
     )
@@ -28,6 +32,7 @@ async def status(ctx: Context, request: GetStatus) -> Status:
             behind=behind,
             ignored_changed=sum(1 for _ in differ.ignored_changes(workspace.base, tree)),
             lost=[as_path(path) for path in differ.lost(tree, root)],
+            runs=runs,
             stays=ctx.followers.get(workspace.id) if behind else None,
         )
     )

@@ -1,0 +1,1 @@
+"""Agent hosts: what their hooks run, the installer, and the MCP server."""

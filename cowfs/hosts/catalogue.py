@@ -1,0 +1,102 @@
+"""Each host: where its settings are, and what goes into them."""
+
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from cowfs.errors import Refused
+from cowfs.home import Home
+from cowfs.hosts.edits import Edit, Guidance, Hooks, Server, WritableRoots
+
+HOSTS = ("claude-code", "codex", "copilot", "cursor", "opencode", "gemini", "vscode", "claude-desktop")
+ISOLATING = HOSTS[:2]
+GUIDANCE = """\
+## cowfs
+
+For parallel or risky work, take a private copy of the checkout: `cowfs fork NAME` prints its path. It has
+the uncommitted files, dependencies and build output. Edit and test only under that path. In the checkout,
+`cowfs diff NAME` shows the changes, `cowfs publish NAME` merges them back, and `cowfs discard NAME` drops
+them. The cowfs MCP server has the same operations."""
+_PROGRAMS = {"claude-code": "claude", "vscode": "code"}
+_SHARED_EVENTS = (
+    "SessionStart",
+    "UserPromptSubmit",
+    "PreToolUse",
+    "PostToolUse",
+    "SubagentStart",
+    "SubagentStop",
+)
+
+
+def directory_of(host: str) -> Path:
+    """Of the user's own settings."""
+    user, config = Path.home(), platformdirs.user_config_path()
+    variable = {"claude-code": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME", "copilot": "COPILOT_HOME"}.get(
+        host, ""
+    )
+    in_config = {"opencode": "opencode", "vscode": "Code/User", "claude-desktop": "Claude"}
+    default = config / in_config[host] if host in in_config else user / f".{host.removesuffix('-code')}"
+    return Path(os.path.abspath(os.environ.get(variable) or default))
+
+
+def is_detected(host: str) -> bool:
+    return directory_of(host).is_dir() or bool(shutil.which(_PROGRAMS.get(host, host)))
+
+
+def program() -> str:
+    """By its full path, since a host's PATH need not have it."""
+    called = os.path.abspath(sys.argv[0])
+    return called if os.path.basename(called) == "cowfs" else f"{sysconfig.get_path('scripts')}/cowfs"
+
+
+def edits_for(host: str, home: Home, project: Path | None) -> list[Edit]:
+    own = directory_of(host) if project is None else project / f".{host.removesuffix('-code')}"
+    variables = {"COWFS_HOME": home.path}
+    server: dict[str, Any] = {"command": program(), "args": ["mcp"], "env": variables}
+
+    def hooks(file: str, *events: str) -> Hooks:
+        command = f"COWFS_HOME={shlex.quote(home.path)} {shlex.quote(program())} hook {host}"
+        timeouts = dict.fromkeys((*_SHARED_EVENTS, *events), 600) | {"SessionEnd": 3}
+        entries = {
+            e: {"type": "command", "command": f"{command} {e}", "timeout": t} for e, t in timeouts.items()
+        }
+        return Hooks(own / file, host, {event: {"hooks": [entry]} for event, entry in entries.items()})
+
+    match host:
+        case "claude-code":
+            # Not the project's shared file: the commands name this machine's paths.
+            file = "settings.local.json" if project else "settings.json"
+            return [hooks(file, "PostToolUseFailure", "WorktreeCreate", "WorktreeRemove")]
+        case "codex":
+            return [hooks("hooks.json"), WritableRoots(own / "config.toml", [home.mounts, home.mailbox])]
+        case "copilot":
+            own, file = (project / ".github", "mcp.json") if project else (own, "mcp-config.json")
+            entry = {"type": "local", **server, "tools": ["*"]}
+            return [
+                Server(own / file, "mcpServers", entry),
+                Guidance(own / "copilot-instructions.md", GUIDANCE),
+            ]
+        case "cursor":
+            rule = Guidance(own / "rules/cowfs.mdc", GUIDANCE, "---\nalwaysApply: true\n---\n")
+            return [Server(own / "mcp.json", "mcpServers", server), *([rule] if project else [])]
+        case "opencode":
+            own = project or own
+            file = "opencode.jsonc" if (own / "opencode.jsonc").exists() else "opencode.json"
+            entry = {"type": "local", "command": [program(), "mcp"], "environment": variables}
+            return [Server(own / file, "mcp", entry), Guidance(own / "AGENTS.md", GUIDANCE)]
+        case "gemini":
+            guidance = Guidance((project or own) / "GEMINI.md", GUIDANCE)
+            return [Server(own / "settings.json", "mcpServers", server), guidance]
+        case "vscode":
+            place = project / ".github/instructions" if project else own / "prompts"
+            guidance = Guidance(place / "cowfs.instructions.md", GUIDANCE, '---\napplyTo: "**"\n---\n')
+            return [Server(own / "mcp.json", "servers", {"type": "stdio", **server}), guidance]
+    if project:
+        raise Refused(f"{host} has no settings for one project", "leave --project out")
+    return [Server(own / "claude_desktop_config.json", "mcpServers", server)]

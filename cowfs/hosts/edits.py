@@ -1,0 +1,144 @@
+"""What cowfs adds to a host's file, and how to take it out of a file that has changed since."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from cowfs.hosts import jsonc
+
+
+def _at(data: Any, keys: tuple[str, ...]) -> Any:
+    return reduce(lambda inner, key: inner.get(key) if isinstance(inner, dict) else None, keys, data)
+
+
+def _without_empty(text: str, keys: tuple[str, ...], original: str) -> str:
+    """The containers on the way to `keys` that are empty now, and were not there before."""
+    for length in range(len(keys), 0, -1):
+        if _at(jsonc.loads(original), keys[:length]) is None:
+            text = jsonc.remove(text, keys[: length - 1], _is_empty(keys[length - 1]))
+    return text
+
+
+def _is_empty(name: str) -> Callable[[str | None, Any], bool]:
+    return lambda key, value: key == name and value in ({}, [])
+
+
+@dataclass(frozen=True)
+class Hooks:
+    path: Path
+    host: str
+    # By event.
+    groups: dict[str, dict[str, Any]]
+
+    def is_in(self, text: str) -> bool:
+        data = jsonc.loads(text)
+        lists = {event: _at(data, ("hooks", event)) for event in self.groups}
+        return all(isinstance(found, list) and self.groups[event] in found for event, found in lists.items())
+
+    def added(self, text: str) -> str:
+        for event, group in self.groups.items():
+            text = jsonc.add(text, ("hooks", event), group, to_a_list=True)
+        return text
+
+    def removed(self, text: str, original: str) -> str:
+        def is_ours(key: str | None, group: Any) -> bool:
+            hooks = _at(group, ("hooks",))
+            command = re.compile(rf"cowfs'? hook {self.host} \w+$")
+            return isinstance(hooks, list) and [
+                bool(command.search(str(_at(h, ("command",))))) for h in hooks
+            ] == [True]
+
+        for event in self.groups:
+            text = _without_empty(jsonc.remove(text, ("hooks", event), is_ours), ("hooks", event), original)
+        return text
+
+
+@dataclass(frozen=True)
+class Server:
+    path: Path
+    table: str
+    entry: dict[str, Any]
+
+    def is_in(self, text: str) -> bool:
+        found = _at(jsonc.loads(text), (self.table, "cowfs"))
+        return isinstance(found, dict) and all(found.get(key) == value for key, value in self.entry.items())
+
+    def added(self, text: str) -> str:
+        if _at(jsonc.loads(text), (self.table, "cowfs")) is not None:
+            raise ValueError('it has a server named "cowfs" that is not this one')
+        return jsonc.add(text, (self.table, "cowfs"), self.entry, to_a_list=False)
+
+    def removed(self, text: str, original: str) -> str:
+        text = jsonc.remove(
+            text, (self.table,), lambda key, value: key == "cowfs" and '"mcp"' in json.dumps(value)
+        )
+        return _without_empty(text, (self.table,), original)
+
+
+@dataclass(frozen=True)
+class WritableRoots:
+    path: Path
+    roots: list[str]
+    TABLE, KEY = "sandbox_workspace_write", "writable_roots"
+
+    def is_in(self, text: str) -> bool:
+        return set(self.roots) <= set(self._present(text))
+
+    def added(self, text: str) -> str:
+        document, missing = (
+            tomlkit.parse(text),
+            [root for root in self.roots if root not in self._present(text)],
+        )
+        document.setdefault(self.TABLE, {}).setdefault(self.KEY, []).extend(missing)
+        return re.sub(r"\r?\n", "\r\n", document.as_string()) if "\r\n" in text else document.as_string()
+
+    def removed(self, text: str, original: str) -> str:
+        document: Any = tomlkit.parse(text)
+        ours = set(self.roots).intersection(self._present(text)).difference(self._present(original))
+        for root in ours:
+            document[self.TABLE][self.KEY].remove(root)
+        for keys in ((self.TABLE, self.KEY), (self.TABLE,)) if ours else ():
+            if not _at(document, keys) and _at(tomlkit.parse(original), keys) is None:
+                del _at(document, keys[:-1])[keys[-1]]
+        return str(document.as_string())
+
+    def _present(self, text: str) -> list[str]:
+        data = tomlkit.parse(text).unwrap()
+        found = _at(data, (self.TABLE, self.KEY)) or []
+        if not isinstance(found, list) or not isinstance(data.get(self.TABLE, {}), dict):
+            raise ValueError(f"{self.TABLE}.{self.KEY} should be a list")
+        return found
+
+
+@dataclass(frozen=True)
+class Guidance:
+    path: Path
+    text: str
+    # What a file of our own must start with.
+    preamble: str = ""
+    BEGIN, END = "<!-- cowfs: begin -->", "<!-- cowfs: end -->"
+
+    def is_in(self, text: str) -> bool:
+        return self.text in text.replace("\r\n", "\n")
+
+    def added(self, text: str) -> str:
+        block = ("\n" if text else self.preamble) + f"{self.BEGIN}\n{self.text}\n{self.END}\n"
+        return text + block.replace("\n", "\r\n" if "\r\n" in text else "\n")
+
+    def removed(self, text: str, original: str) -> str:
+        block = re.compile(rf"(\r?\n)?{self.BEGIN}.*?{self.END}(\r?\n)?", re.DOTALL)
+        return block.sub(
+            lambda match: (
+                "" if match.end() == len(text) or text[: match.start()].endswith("\n") else match[1] or ""
+            ),
+            text,
+        )
+
+
+Edit = Hooks | Server | WritableRoots | Guidance

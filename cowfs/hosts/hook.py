@@ -1,0 +1,77 @@
+"""What a host's hook runs. It hands the event to mountd, which knows the hosts, and imports next to nothing.
+
+The message is host, event, this program and the environment, each ending in NUL; one more NUL; then the
+payload. The reply is the exit code as a digit, then what to print: on stderr, unless that is 0.
+"""
+
+import _socket
+import os
+import sys
+
+_BLOCK = 2
+# Within the timeouts that `install` sets, past which a host lets the call through.
+_PATIENCE = {"WorktreeCreate": 580.0, "SubagentStart": 580.0, "PreToolUse": 580.0, "SessionEnd": 2.5}
+_TOP_PATIENCE = 20.0
+_SPAWNING = (b'"Agent"', b'"Task"', b'"SendMessage"', b'_agent"')
+
+
+def main(host: str, event: str) -> None:
+    payload = sys.stdin.buffer.read()
+    # In a string these would have backslashes, so the top agent's other calls never get further.
+    is_a_subagents = b'"agent_id"' in payload
+    if "ToolUse" in event and not is_a_subagents and not any(name in payload for name in _SPAWNING):
+        os._exit(0)
+    fields = [host, event, os.path.abspath(sys.argv[0])]
+    header = [*map(os.fsencode, fields), *map(b"=".join, os.environb.items())]
+    message = b"\0".join([*header, b"", payload])
+    may_wait = is_a_subagents or event != "PreToolUse"
+    patience = _PATIENCE.get(event, _TOP_PATIENCE) if may_wait else _TOP_PATIENCE
+    try:
+        home = os.environ.get("COWFS_HOME") if event != "SessionStart" else None
+        reply = _ask(home, message, patience) if home else b""
+        reply = reply or _ask(_started(), message, patience)
+        code, text = int(reply[:1] or b"none"), reply[1:]
+    except Exception as error:
+        code, text = failure(event, payload, f"{error} ({getattr(error, 'hint', 'see `cowfs doctor`')})")
+    (sys.stderr if code else sys.stdout).buffer.write(text)
+    (sys.stderr if code else sys.stdout).buffer.flush()
+    os._exit(code)
+
+
+def failure(event: str, payload: bytes, cause: str) -> tuple[int, bytes]:
+    """A subagent, or its spawning, is blocked. Nothing else is."""
+    import json
+
+    try:
+        fields = json.loads(payload)
+        tool = fields.get("tool_name", "")
+        isolates = bool(fields.get("agent_id")) or tool in ("Agent", "Task") or tool.endswith("spawn_agent")
+    except (ValueError, AttributeError, RecursionError):
+        isolates = b'"agent_id"' in payload
+    if event == "WorktreeCreate" or (event == "PreToolUse" and isolates):
+        return _BLOCK, f"cowfs cannot isolate the subagent: {cause}\n".encode(errors="replace")
+    return 1, f"cowfs: {cause}\n".encode(errors="replace")
+
+
+def _started() -> str:
+    """This also has a mountd of other code make way."""
+    import cowfs
+    from cowfs.home import Home
+
+    cowfs.start_daemon()
+    return Home.find().path
+
+
+def _ask(home: str, message: bytes, patience: float) -> bytes:
+    """Empty if mountd is not there."""
+    connection, reply = _socket.socket(_socket.AF_UNIX), b""
+    connection.settimeout(patience)
+    try:
+        connection.connect(f"/proc/self/fd/{os.open(home, os.O_PATH)}/hooks.sock")
+        connection.sendall(message)
+        connection.shutdown(_socket.SHUT_WR)
+        while more := connection.recv(1 << 16):
+            reply += more
+    except (FileNotFoundError, ConnectionError):
+        return b""
+    return reply

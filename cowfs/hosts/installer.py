@@ -1,0 +1,192 @@
+"""Changing a host's files: all of them or none, each atomically, with what it takes to undo that exactly."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from blake3 import blake3
+
+from cowfs import api, client
+from cowfs.errors import Refused
+from cowfs.home import Home
+from cowfs.hosts.catalogue import edits_for
+from cowfs.hosts.edits import Edit
+from cowfs.paths import show
+from cowfs.protocol.requests import ListUnpublished
+
+_MAX_BYTES = 4 << 20
+_BOM = "\ufeff"
+
+
+class Change(msgspec.Struct):
+    # None if there was no such file.
+    before: str | None
+    after: str
+    made_directories: list[str]
+
+
+class Installation(msgspec.Struct):
+    host: str
+    project: str | None
+    # By path.
+    changes: dict[str, Change] = {}
+
+    def edits(self, home: Home) -> list[Edit]:
+        return edits_for(self.host, home, Path(self.project) if self.project else None)
+
+
+def installations(home: Home) -> list[Installation]:
+    files = sorted(Path(home.installed).glob("*.json"))
+    return [msgspec.json.decode(file.read_bytes(), type=Installation) for file in files]
+
+
+def install(home: Home, host: str, project: Path | None) -> list[Path]:
+    """The files that it changed."""
+    record, planned = _record(home, host, project), {}
+    made = {
+        path for each in installations(home) for c in each.changes.values() for path in c.made_directories
+    }
+    for edit in record.edits(home):
+        text = _read(edit.path)
+        with _naming(edit.path):
+            if text is None or not edit.is_in(text.removeprefix(_BOM)):
+                before = _taken_out(edit, text, record.changes.get(str(edit.path), Change(text, "", [])))
+                bom = _BOM * (before or "").startswith(_BOM)
+                missing = [
+                    str(parent) for parent in edit.path.parents if not parent.exists() or str(parent) in made
+                ]
+                planned[edit.path] = Change(
+                    before, bom + edit.added((before or "").removeprefix(_BOM)), missing
+                )
+                _check_writable(edit.path)
+    client.prepare(home)
+    # A sandbox leaves out a writable directory that does not exist.
+    for directory in (home.installed, home.mounts, home.mailbox):
+        os.makedirs(directory, exist_ok=True)
+    record.changes |= {str(path): change for path, change in planned.items()}
+    _write(_file(home, record), msgspec.json.encode(record).decode())
+    for path, change in planned.items():
+        _back_up(home, path)
+        _write(path, change.after)
+    return list(planned)
+
+
+def uninstall(home: Home, host: str, project: Path | None) -> list[Path]:
+    record, planned = _record(home, host, project), {}
+    for edit in record.edits(home):
+        text = _read(edit.path)
+        with _naming(edit.path):
+            if (left := _taken_out(edit, text, record.changes.get(str(edit.path)))) != text:
+                planned[edit.path] = left
+                _check_writable(edit.path)
+    for path, left in planned.items():
+        _back_up(home, path)
+        if left is None:
+            path.resolve().unlink()
+        else:
+            _write(path, left)
+    for directory in sorted(
+        {d for change in record.changes.values() for d in change.made_directories}, reverse=True
+    ):
+        with suppress(OSError):
+            os.rmdir(directory)
+    _file(home, record).unlink(missing_ok=True)
+    return list(planned)
+
+
+def check_nothing_is_unpublished(home: Home) -> None:
+    if os.path.exists(home.store) and (found := client.call(home, ListUnpublished(), list[str])):
+        more = f" and {len(found) - 1} more" * bool(found[1:])
+        raise Refused(f"there is unpublished work: {show(found[0])}{more}", "publish or discard it first")
+
+
+def purge(home: Home) -> None:
+    """All of the state directory but what it takes to uninstall from other hosts."""
+    if not os.path.exists(home.path):
+        return
+    # It refuses a directory that is not ours.
+    client.prepare(home)
+    api.stop_daemon(home.path)
+    if not installations(home):
+        shutil.rmtree(home.path)
+    for directory in (home.store, home.workspaces, home.pools(""), home.runs):
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+def is_intact(edit: Edit) -> bool:
+    text = _read(edit.path)
+    with _naming(edit.path):
+        return text is not None and edit.is_in(text.removeprefix(_BOM))
+
+
+def _taken_out(edit: Edit, text: str | None, change: Change | None) -> str | None:
+    if change and text and text == change.after:
+        return change.before
+    original = (change and change.before) or ""
+    return text and _BOM * text.startswith(_BOM) + edit.removed(
+        text.removeprefix(_BOM), original.removeprefix(_BOM)
+    )
+
+
+def _record(home: Home, host: str, project: Path | None) -> Installation:
+    new = Installation(host, str(project) if project else None)
+    return next(
+        (each for each in installations(home) if (each.host, each.project) == (host, new.project)), new
+    )
+
+
+def _file(home: Home, record: Installation) -> Path:
+    return Path(
+        home.installed, f"{record.host}-{blake3(os.fsencode(record.project or '')).hexdigest(4)}.json"
+    )
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RecursionError) as error:
+        raise Refused(
+            f"cannot use {show(path)}: {show(str(error))}", "correct the file; nothing was changed"
+        ) from None
+
+
+def _read(path: Path) -> str | None:
+    with _naming(path), suppress(FileNotFoundError):
+        if path.stat().st_size > _MAX_BYTES or not path.is_file():
+            raise ValueError("it is no file, or is larger than 4 MiB")
+        return path.read_bytes().decode()
+    return None
+
+
+def _check_writable(path: Path) -> None:
+    existing = [each for each in (path.resolve(), *path.resolve().parents) if each.exists()]
+    if not all(os.access(each, os.W_OK) for each in existing[: 1 + path.exists()]):
+        raise ValueError("it is not writable")
+
+
+def _back_up(home: Home, path: Path) -> None:
+    if path.exists():
+        os.makedirs(backups := f"{home.installed}/backups", mode=0o700, exist_ok=True)
+        shutil.copyfile(path, f"{backups}/{blake3(path.read_bytes()).hexdigest(4)}-{path.name}")
+
+
+def _write(path: Path, text: str) -> None:
+    # Through a symlink, as in a repository of dotfiles.
+    path = path.resolve()
+    with _naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".cowfs-", delete=False) as file:
+            try:
+                file.write(text.encode())
+                file.flush()
+                os.fchmod(file.fileno(), path.stat().st_mode & 0o777 if path.exists() else 0o644)
+                os.fsync(file.fileno())
+                os.rename(file.name, path)
+            except BaseException:
+                os.unlink(file.name)
+                raise

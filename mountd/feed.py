@@ -1,0 +1,32 @@
+"""The latest events, for `cowfs watch`. Readers ask for them, so a slow one holds nothing up."""
+
+import time
+from collections import deque
+from itertools import islice
+from typing import Any
+
+import trio
+
+from cowfs.protocol.results import Notice
+
+_KEPT = 4096
+
+
+class Feed:
+    def __init__(self) -> None:
+        # From the clock, so that a revision of an earlier mountd is simply too old.
+        self.revision = time.time_ns() // 1000
+        self._notices: deque[tuple[str, Notice]] = deque(maxlen=_KEPT)
+        self.grew = trio.lowlevel.ParkingLot()
+
+    def add(self, root: str, kind: str, name: str | None, **more: Any) -> None:
+        self.revision += 1
+        self._notices.append((root, Notice(kind, self.revision, time.time(), name, **more)))
+        self.grew.unpark_all()
+
+    def since(self, revision: int, roots: set[str]) -> list[Notice] | None:
+        """None if some are no longer kept."""
+        if not 0 <= (count := self.revision - revision) <= len(self._notices):
+            return None
+        latest = islice(self._notices, len(self._notices) - count, None)
+        return [notice for root, notice in latest if root in roots]

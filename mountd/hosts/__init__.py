@@ -1,0 +1,1 @@
+"""What mountd does for the hooks of agent hosts."""

@@ -1,0 +1,124 @@
+"""The user's deny and ask rules that name the project's place, and so do not cover a copy by themselves."""
+
+import glob
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from pathspec import GitIgnoreSpec
+
+from cowfs.git.repository import stamp
+from mountd.hosts.events import Event
+from mountd.hosts.shell import commands
+
+_MANAGED = "/etc/claude-code/managed-settings.json"
+_RULE = re.compile(r"(Read|Edit|Write)\((~?/.*)\)")
+# The commands to whose files the host applies such rules.
+_READERS = frozenset(
+    [
+        "awk",
+        "cat",
+        "cut",
+        "diff",
+        "grep",
+        "head",
+        "less",
+        "more",
+        "nl",
+        "od",
+        "rg",
+        "sed",
+        "sort",
+        "strings",
+        "tac",
+        "tail",
+        "uniq",
+        "wc",
+        "xxd",
+    ]
+)
+
+
+class Objection(NamedTuple):
+    decision: str | None
+    reason: str = ""
+    # Or what to change in the call.
+    changes: dict[str, str] = {}  # noqa: RUF012
+
+
+class _Rule(NamedTuple):
+    decision: str
+    text: str
+    on_reading: bool
+    # As an absolute path.
+    pattern: str
+    spec: GitIgnoreSpec
+
+
+def check(event: Event, mount: str, root: str) -> Objection | None:
+    user = event.env.get("HOME", "/")
+    project = event.env.get("CLAUDE_PROJECT_DIR", root)
+    project = project if f"{project}/".startswith(f"{root}/") else root
+    own = event.env.get("CLAUDE_CONFIG_DIR") or f"{user}/.claude"
+    files = {f"{project}/.claude/settings{kind}.json": project for kind in ("", ".local")}
+    files |= {f"{own}/settings.json": own, _MANAGED: project}
+    rules = [
+        rule for file, top in files.items() for rule in _rules(file, stamp(os.fsencode(file)), top, user)
+    ]
+    rules.sort(key=lambda rule: rule.decision != "deny")
+    if not rules:
+        return None
+    for path, writes in _files(event):
+        for spelled in {os.path.normpath(path), os.path.realpath(path)}:
+            original = root + spelled[len(mount) :] if f"{spelled}/".startswith(f"{mount}/") else None
+            for rule in rules if original else ():
+                applies = rule.on_reading if not writes else not rule.on_reading or rule.decision == "deny"
+                if original and applies and rule.spec.match_file(original + "/" * os.path.isdir(spelled)):
+                    return Objection(
+                        rule.decision, f"cowfs: your rule {rule.text} covers this copy of the file too"
+                    )
+    hidden = [r.pattern[len(root) + 1 :] for r in rules if r.on_reading and r.pattern.startswith(f"{root}/")]
+    if event.payload.tool_name == "Grep" and hidden:
+        globs = [
+            str(event.input.get("glob") or ""),
+            *("!**/" + re.sub(r"[\s,]", "?", each) for each in hidden),
+        ]
+        return Objection(None, changes={"glob": " ".join(filter(None, globs))})
+    return None
+
+
+@lru_cache(64)
+def _rules(file: str, version: object, top: str, user: str) -> list[_Rule]:
+    found = []
+    with suppress(OSError, ValueError, AttributeError, TypeError), open(file, "rb") as settings:
+        permissions = json.load(settings).get("permissions", {})
+        for decision in ("deny", "ask"):
+            for match in filter(None, map(_RULE.fullmatch, permissions.get(decision, ()))):
+                text = match[2]
+                pattern = text[1:] if text[:2] == "//" else user + text[1:] if text[0] == "~" else top + text
+                spec = GitIgnoreSpec.from_lines([pattern if text[:2] == "//" else _escaped(pattern, text)])
+                found.append(_Rule(decision, match[0], match[1] == "Read", pattern, spec))
+    return found
+
+
+def _escaped(pattern: str, text: str) -> str:
+    """Only what the user wrote is a pattern, not the directory before it."""
+    own = text.removeprefix("~")
+    return re.sub(r"([*?\[\\])", r"\\\1", pattern.removesuffix(own)) + own
+
+
+def _files(event: Event) -> Iterator[tuple[str, bool]]:
+    """Each that the call names, and whether it writes there."""
+    tool, cwd = event.payload.tool_name, event.payload.cwd
+    for key in ("file_path", "notebook_path", "path"):
+        if isinstance(path := event.input.get(key), str):
+            yield os.path.join(cwd, path), tool not in ("Read", "Grep", "Glob")
+    for command in commands(str(event.input.get("command", "")), cwd, event.env):
+        program = os.path.basename(command.words[0].text) if command.words else ""
+        for word in (*command.redirections, *(command.words[1:] if program in _READERS else ())):
+            path = os.path.join(command.directory, word.text)
+            yield from ((each, word.is_written) for each in glob.glob(path) or [path])

@@ -1,0 +1,80 @@
+"""Answering `cowfs hook`. cowfs/hosts/hook.py describes the messages."""
+
+import json
+import os
+import shlex
+import shutil
+from contextlib import suppress
+
+import msgspec
+import psutil
+import trio
+
+from cowfs.errors import Refused
+from cowfs.hosts.hook import failure
+from cowfs.protocol import streams
+from mountd.context import Context
+from mountd.hosts import claude_code, codex
+from mountd.hosts.events import Event, Payload
+from mountd.owners import Owner, owner_of
+
+_HOSTS = {"claude-code": claude_code.handle, "codex": codex.handle}
+_MAX_MESSAGE = 256 << 20
+_GO_BETWEENS = frozenset(("sh", "bash", "dash", "zsh", "fish", "timeout"))
+
+
+async def answer_hook(ctx: Context, stream: trio.SocketStream) -> None:
+    pid, uid = streams.peer(stream)
+    message = bytearray()
+    with suppress(trio.BrokenResourceError, trio.TooSlowError, streams.Closed):
+        with trio.fail_after(60):
+            while (
+                uid == os.geteuid() and len(message) < _MAX_MESSAGE and (more := await stream.receive_some())
+            ):
+                message += more
+        header, _, payload = bytes(message).partition(b"\0\0")
+        fields = [os.fsdecode(field) for field in header.split(b"\0")]
+        if len(fields) < 3:
+            return
+        try:
+            event = _event(pid, fields, payload)
+            async with ctx.locks.hold():
+                code, text = (
+                    0,
+                    (await _HOSTS[event.host](ctx, event)).encode(errors="surrogateescape") if event else b"",
+                )
+        except Exception as error:
+            known = streams.explain(error)
+            code, text = failure(fields[1], payload, f"{known.cause} ({known.hint})")
+        await streams.send(stream, b"%d%s" % (code, text))
+
+
+def _event(pid: int, fields: list[str], payload: bytes) -> Event | None:
+    """None for Cursor and Copilot, which also run the hooks that they find in Claude Code's settings."""
+    host, name, program, *variables = fields
+    try:
+        # Not msgspec's decoder, which refuses the half of a character that a cut output can end in.
+        document = json.loads(payload)
+        if "cursor_version" in document or "sessionId" in document:
+            return None
+        parsed = msgspec.convert(document, Payload)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Refused(f"cannot read the {name} event: {error}", "is the host newer than cowfs?") from None
+    if not os.path.isabs(parsed.cwd) or "\0" in parsed.cwd:
+        raise Refused("the event's directory is no absolute path", "is the host newer than cowfs?")
+    env = dict(variable.partition("=")[::2] for variable in variables)
+    needs_command = name != "PreToolUse"
+    is_on_path = needs_command and shutil.which("cowfs", path=env.get("PATH", ""))
+    return Event(host, name, parsed, _host_of(pid), env, "cowfs" if is_on_path else shlex.quote(program))
+
+
+def _host_of(hook: int) -> Owner:
+    try:
+        pid = psutil.Process(hook).ppid()
+        while (process := psutil.Process(pid)).name() in _GO_BETWEENS and "hook" in " ".join(
+            process.cmdline()
+        ):
+            pid = process.ppid()
+    except psutil.Error:
+        raise Refused("the hook's process has ended", "nothing was changed") from None
+    return owner_of(pid)

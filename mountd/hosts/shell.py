@@ -1,0 +1,72 @@
+"""The words of a shell command and the directory that each is seen from, as far as reading can tell."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+_HERE_DOCUMENT = re.compile(
+    r"""(?<!<)<<-?\s*(['"]?)\\?([\w.-]+)\1([^\n]*)\n.*?^\t*\2$""", re.DOTALL | re.MULTILINE
+)
+_PIECE = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\$\{[^}]*\}|[^\s'"\\;&|()<>`]+"""
+_TOKEN = re.compile(
+    rf"(?P<skip>#[^\n]*|\\\n)|(?P<word>(?:{_PIECE})+)|(?P<redirect>&?>+[|&]?|<+)|(?P<end>[;&|()`\n])",
+    re.DOTALL,
+)
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_KEYWORDS = frozenset(("{", "!", "if", "then", "else", "elif", "do", "while", "until", "time", "builtin"))
+_SHELLS = frozenset(("sh", "bash", "dash", "zsh"))
+_MAX_DEPTH = 8
+
+
+class Word(NamedTuple):
+    text: str
+    is_quoted: bool
+    is_written: bool = False
+
+
+class Command(NamedTuple):
+    directory: str
+    words: list[Word]
+    redirections: list[Word]
+
+
+def commands(script: str, directory: str, env: Mapping[str, str], depth: int = 0) -> Iterator[Command]:
+    command, outer, redirect = Command(directory, [], []), list[str](), ""
+    for token in _TOKEN.finditer(_HERE_DOCUMENT.sub(r"\3", script) + "\n"):
+        if token["redirect"]:
+            redirect = token[0]
+        elif token["word"]:
+            text = _expanded(token[0], {**env, "PWD": directory})
+            word = Word(text, token[0][0] in "'\"", ">" in redirect)
+            if redirect or command.words or text not in _KEYWORDS:
+                (command.redirections if redirect else command.words).append(word)
+            redirect = ""
+        elif token["end"]:
+            yield command
+            texts = [word.text for word in command.words]
+            if texts[:1] in (["cd"], ["pushd"]) and texts[1:] and texts[-1] != "-":
+                directory = os.path.normpath(os.path.join(directory, texts[-1]))
+            if (
+                texts[2:]
+                and os.path.basename(texts[0]) in _SHELLS
+                and texts[1].endswith("c")
+                and depth < _MAX_DEPTH
+            ):
+                yield from commands(texts[2], directory, env, depth + 1)
+            if token[0] == "(":
+                outer.append(directory)
+            elif token[0] == ")" and outer:
+                directory = outer.pop()
+            command = Command(directory, [], [])
+
+
+def _expanded(word: str, env: Mapping[str, str]) -> str:
+    def piece(match: re.Match[str]) -> str:
+        text = match[0]
+        if text[0] in "'\\":
+            return text[1:-1] if text[0] == "'" else text[1:]
+        return _VARIABLE.sub(lambda name: env.get(name[1] or name[2], name[0]), text.strip('"'))
+
+    text = re.sub(_PIECE, piece, word, flags=re.DOTALL).replace("\0", "")
+    return env.get("HOME", "~") + text[1:] if word == "~" or word.startswith("~/") else text

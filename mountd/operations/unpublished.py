@@ -1,0 +1,47 @@
+import glob
+import os
+
+import trio
+
+from cowfs.git.program import GitFailed
+from cowfs.protocol.requests import ListUnpublished
+from mountd.capturing import present_trees
+from mountd.context import Context
+from mountd.records import Workspace
+
+
+async def unpublished(ctx: Context, request: ListUnpublished) -> list[str]:
+    found = await with_unpublished_work(ctx, ctx.lineage.workspaces())
+    return [f"{each.name} in {os.fsdecode(ctx.lineage.root_of(each).path)!r}" for each in found]
+
+
+async def with_unpublished_work(ctx: Context, workspaces: list[Workspace]) -> list[Workspace]:
+    """In files or in git. One that cannot be looked at counts too."""
+    trees = await present_trees(ctx, [each.id for each in workspaces])
+
+    def has_work(each: Workspace) -> bool:
+        try:
+            return (
+                not trees[each.id]
+                or bool(ctx.differ(each).changes(each.base, each.tree))
+                or _has_commits(ctx, each)
+            )
+        except GitFailed:
+            return True
+
+    present = list(filter(None, (ctx.lineage.if_live(each.id) for each in workspaces)))
+    return await trio.to_thread.run_sync(lambda: list(filter(has_work, present)))
+
+
+def _has_commits(ctx: Context, workspace: Workspace) -> bool:
+    for record in workspace.repositories:
+        repository = ctx.git.repository(workspace, record)
+        # Those that it inherited are packed, so these it has set itself.
+        names = glob.glob(b"refs/heads/**", root_dir=record.git_dir, recursive=True)
+        own = [name for name in (*names, b"refs/stash") if os.path.isfile(record.git_dir + b"/" + name)]
+        known = [b"^" + commit for commit in (record.base.commit, *workspace.published.values()) if commit]
+        if repository.run(
+            "rev-list", "-1", "--ignore-missing", "HEAD", *own, *known, "--not", "--remotes", "--"
+        ):
+            return True
+    return False

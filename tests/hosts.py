@@ -1,0 +1,53 @@
+"""A host as its hooks see it: it runs the commands that `cowfs install` put in its settings."""
+
+import json
+import os
+import subprocess
+from itertools import count
+from pathlib import Path
+
+SETTINGS = {"claude-code": ".claude/settings.json", "codex": ".codex/hooks.json"}
+
+
+class Host:
+    calls = count()
+
+    def __init__(self, box, name, session="session"):
+        self.box, self.session, self.env = box, session, {"CLAUDE_ENV_FILE": str(box.path / "env")}
+        box.cowfs("install", name)
+        self.hooks = json.loads((box.path / "home" / SETTINGS[name]).read_text())["hooks"]
+
+    def command(self, event):
+        return self.hooks[event][-1]["hooks"][0]["command"]
+
+    def payload(self, event, cwd=None, **fields):
+        known = {"session_id": self.session, "cwd": str(cwd or self.box.root), "hook_event_name": event}
+        return json.dumps(known | {key: value for key, value in fields.items() if value is not None})
+
+    def fire(self, event, code=0, **fields):
+        """The hook's own output: its hookSpecificOutput, or else its text."""
+        done = subprocess.run(
+            self.command(event),
+            shell=True,
+            input=self.payload(event, **fields),
+            env=os.environ | self.env,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == code, done.stderr
+        return (
+            json.loads(done.stdout)["hookSpecificOutput"]
+            if done.stdout[:1] == "{"
+            else done.stdout + done.stderr
+        )
+
+    def before(self, tool, arguments, agent=None, **fields):
+        self.last = {"tool_name": tool, "tool_input": arguments, "agent_id": agent, **fields}
+        self.last["tool_use_id"] = f"call-{next(self.calls)}"
+        return self.fire("PreToolUse", **self.last) or {}
+
+    def after(self):
+        return self.fire("PostToolUse", **self.last) or {}
+
+    def worktree(self, agent, cwd=None):
+        return Path(self.fire("WorktreeCreate", name=f"agent-{agent}", cwd=cwd).strip())
