@@ -22,11 +22,13 @@ from mountd.records import Workspace
 # So that a save of many files, or a build, is followed in few steps.
 _PAUSE = 0.2
 _LONGEST_RETRY = 5.0
+# After a remount, the task from before it may still be waiting.
+_LATEST: dict[str, "_Follower"] = {}
 Wait = Callable[[], Awaitable[object]]
 
 
 def start_following(ctx: Context, workspace: Workspace) -> None:
-    if workspace.follow and workspace.id not in ctx.followers:
+    if workspace.follow and workspace.mounted:
         ctx.followers[workspace.id] = None
         ctx.nursery.start_soon(_Follower(ctx, workspace).run)
 
@@ -38,25 +40,34 @@ class _Follower:
         self._parent = workspace.parent
         self._followed: object = None
         self._retry = _PAUSE
+        _LATEST[workspace.id] = self
 
     async def run(self) -> None:
         ctx = self._ctx
         CALL.set(None)
         await trio.sleep(_PAUSE)
-        while ctx.lineage.is_live(self._id) and not ctx.stopping:
+        while self._is_on:
             if leases := ctx.leases.on(self._id):
                 ctx.followers[self._id] = f"{show(leases[0].purpose)} has a lease on it"
             else:
                 await _first_of(*await self._catch_up())
             await trio.sleep(_PAUSE)
-        del ctx.followers[self._id]
+        if _LATEST.get(self._id) is self:
+            del ctx.followers[self._id], _LATEST[self._id]
+
+    @property
+    def _is_on(self) -> bool:
+        workspace = self._ctx.lineage.if_live(self._id)
+        return bool(
+            workspace and workspace.mounted and not self._ctx.stopping and _LATEST.get(self._id) is self
+        )
 
     async def _catch_up(self) -> tuple[list[Wait], float]:
         """What to wait for before the next try, and for how long."""
         ctx, waits = self._ctx, self._ctx.roots.changes(self._parent)
         try:
             async with ctx.hold_with_parent(ctx.lineage.workspace(self._id)):
-                if ctx.stopping or ctx.leases.on(self._id) or not ctx.lineage.is_live(self._id):
+                if ctx.leases.on(self._id) or not self._is_on:
                     return [], 0
                 await self._rebase()
                 ctx.followers[self._id], self._retry = None, _PAUSE
@@ -83,7 +94,7 @@ class _Follower:
 
     async def _stay(self, error: CowfsError) -> None:
         ctx = self._ctx
-        if (child := ctx.lineage.if_live(self._id)) and ctx.followers[self._id] != error.cause:
+        if (child := ctx.lineage.if_live(self._id)) and ctx.followers.get(self._id) != error.cause:
             ctx.followers[self._id] = error.cause
             if isinstance(error, Conflicted):
                 generation, write = ctx.history.stored_generation(child)

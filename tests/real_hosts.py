@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from sandbox import BIN, LINES, files_of
+from sandbox import BIN, LINES, files_of, wait_for
 from scripted_model import PORT
 
 import cowfs
@@ -89,7 +89,7 @@ def converse(box, script, *command):
 
 def check_the_outcome(box, told):
     assert "checkout untouched" in told["main"] and told["main"].count("has stopped") == 2
-    assert "1 insertion(+), 1 deletion(-)" in told["main"] and "private copy of" in told["A"]
+    assert "2 insertions(+), 1 deletion(-)" in told["main"] and "private copy of" in told["A"]
     assert f"venv at {box.home}/mounts/" in told["A"] and "has stopped" in told["B"]
     assert (box.root / "text").read_text() == LINES.replace("line 2", "by A").replace("line 8", "by B")
     assert sorted(files_of(box.root)) == [
@@ -100,17 +100,22 @@ def check_the_outcome(box, told):
         "secret",
         "text",
     ]
-    assert cowfs.open(box.root).agents().agents == []
+    wait_for(lambda: cowfs.open(box.root).agents().agents == [])
 
 
 def test_claude_code(project):
     box = project
-    rules = {"permissions": {"allow": ["Bash", "Grep"], "deny": ["Read(/secret)", "Bash(touch:*)"]}}
+    rules = {"permissions": {"deny": ["Read(/secret)", "Bash(touch:*)"]}}
     box.write({".claude/settings.json": json.dumps(rules), ".git/info/exclude": ".claude"})
     box.cowfs("install", "claude-code")
 
     def bash(command):
         return [["Bash", {"command": command}]]
+
+    def from_a_file(name, command):
+        """The host would ask about its variables, and its paths outside the project."""
+        box.write({name: command}, box.path)
+        return bash(f"sh {box.path / name}")
 
     def agent(role, **options):
         return [
@@ -123,25 +128,33 @@ def test_claude_code(project):
             [agent("A", run_in_background=False), agent("B")],
             "waiting for B",
             bash("git diff --quiet && echo checkout untouched"),
-            bash(PUBLISH_ALL),
+            from_a_file("publish", PUBLISH_ALL),
         ],
         "A": [
-            bash(f"sed -i 's/line 2/by A/' text; where; echo x > {box.root}/absolute; cd {box.root}"),
+            bash(f"cd {box.root}"),
+            from_a_file("a", f"sed -i 's/line 2/by A/' text; where; echo x > {box.root}/absolute"),
             [
                 *bash("cat secret"),
                 ["Grep", {"pattern": "hidden", "output_mode": "content"}],
                 *bash("touch denied"),
             ],
-            bash("cowfs exec $COWFS_WORKSPACE -- grep -q 'by A' text"),
+            from_a_file("test", "cowfs exec $COWFS_WORKSPACE -- grep -q 'by A' text"),
         ],
         "B": [
             [agent("N", run_in_background=False)],
-            bash(WORK_OF_B),
+            from_a_file("b", WORK_OF_B),
         ],
         "N": [bash("echo x > nested")],
     }
     (claude,) = PACKAGES.glob("@anthropic-ai/claude-code-linux-*[46]/claude")
-    options = ["--output-format", "stream-json", "--verbose", "--permission-mode", "acceptEdits"]
+    options = [
+        "--output-format",
+        "stream-json",
+        "--verbose",
+        "--permission-mode",
+        "acceptEdits",
+        "--allowedTools=Bash,Grep",
+    ]
     told = converse(box, script, claude, "-p", "ROLE:main", *options)
     box.sh("rm -r .claude")
     check_the_outcome(box, told)

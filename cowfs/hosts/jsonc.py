@@ -54,7 +54,9 @@ def add(text: str, keys: Sequence[str], value: object, *, to_a_list: bool) -> st
     # After any comment that follows the last one.
     at, last = len(text[: node.end - 1].rstrip()), node.children[-1] if node.children else None
     closing = "" if last or "\n" in text[at : node.end] else f"\n{outer}"
-    item = (item + closing).replace("\n", "\r\n" if "\r\n" in text else "\n")
+    item = (item + "," * bool(last and last.comma) + closing).replace(
+        "\n", "\r\n" if "\r\n" in text else "\n"
+    )
     if last and last.comma is None:
         return text[: last.end] + "," + text[last.end : at] + item + text[at:]
     return text[:at] + item + text[at:]
@@ -79,7 +81,8 @@ def remove(text: str, keys: Sequence[str], is_ours: Callable[[str | None, Any], 
             if child.comma is None
             else text[child.end : child.comma] + text[child.comma + 1 :]
         )
-        if re.match(r"[ \t]*\r?\n", after):
+        # Its line goes too, unless that would put what follows into a comment.
+        if re.match(r"[ \t]*\r?\n", after) or "//" not in text[previous.end if previous else 0 : child.start]:
             before = before.removesuffix("\n").removesuffix("\r")
         if child.comma is None and previous and previous.comma is not None:
             before = before[: previous.comma] + before[previous.comma + 1 :]

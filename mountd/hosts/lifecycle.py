@@ -19,7 +19,7 @@ from mountd.hosts import entering, telling
 from mountd.hosts.events import Event
 from mountd.leases import Lease
 from mountd.operations.mount import mount, unmount
-from mountd.operations.unpublished import with_unpublished_work
+from mountd.operations.unpublished import has_work, with_unpublished_work
 from mountd.records import HostAgent, Place, Workspace, as_path
 from mountd.sessions import Session
 
@@ -78,20 +78,23 @@ async def end_session(ctx: Context, key: str) -> None:
     if (session := ctx.sessions.get(key)) is None:
         return
     await ctx.lineage.save(writes=[ctx.sessions.write(replace(session, ended=True))], anyway=True)
-    own = workspaces_of(ctx, key)
-    keep = {each.id for each in await with_unpublished_work(ctx, own)}
-    for each in reversed(own):
+    for each in reversed(workspaces_of(ctx, key)):
         ctx.leases.release_all(each.id, session.owner)
         try:
-            if ctx.leases.on(each.id) or not (now := ctx.lineage.if_live(each.id)):
-                continue
-            # The host may still stand in it.
-            if each.id in keep or ctx.lineage.children(each.id):
-                await unmount(ctx, Unmount(_address(each), True))
-            else:
-                await discard_tree(ctx, now, inside=True, only_at=now.tree)
+            async with ctx.locks.hold(each.id):
+                await _put_away(ctx, each.id)
         except CowfsError as error:
             log.info("%s stays after its session: %s", each.name, error.cause)
+
+
+async def _put_away(ctx: Context, id: str) -> None:
+    """One in which a command still runs stays as it is. The host itself may still stand in it."""
+    if ctx.leases.on(id):
+        return
+    await unmount(ctx, Unmount(Address(as_path(b"/"), id=id), True))
+    workspace = await capture_workspace(ctx, id)
+    if not ctx.lineage.children(id) and not await trio.to_thread.run_sync(has_work, ctx, workspace):
+        await discard_tree(ctx, workspace)
 
 
 async def isolate(ctx: Context, event: Event, agent: str | None, name: str, parent: Place) -> Workspace:
@@ -113,14 +116,10 @@ async def isolate(ctx: Context, event: Event, agent: str | None, name: str, pare
 
 async def mounted(ctx: Context, workspace: Workspace) -> Workspace:
     if not ctx.supervisor.running(workspace):
-        await mount(ctx, Mount(_address(workspace), None))
+        await mount(ctx, Mount(Address(as_path(b"/"), id=workspace.id), None))
     if not os.path.exists(entering.script_of(ctx.home, workspace.path)):
         entering.write_script(ctx, workspace)
     return ctx.lineage.workspace(workspace.id)
-
-
-def _address(workspace: Workspace) -> Address:
-    return Address(as_path(b"/"), id=workspace.id)
 
 
 async def begin_call(ctx: Context, event: Event, workspace: Workspace, seconds: float) -> None:

@@ -10,6 +10,7 @@ from cowfs.protocol.results import Located
 from mountd.applying import recover
 from mountd.capturing import capture_workspace
 from mountd.context import Context
+from mountd.following import start_following
 from mountd.mount_points import called_from_inside, check_mount_point, take_down
 from mountd.records import Workspace, as_path
 from mountd.starting import relocated
@@ -62,4 +63,5 @@ async def mount(ctx: Context, request: Mount) -> Located:
             await ctx.lineage.save(before)
             raise
         await recover(ctx, workspace, tidy=True)
+    start_following(ctx, workspace)
     return _located(ctx, workspace)

@@ -16,21 +16,20 @@ async def unpublished(ctx: Context, request: ListUnpublished) -> list[str]:
 
 
 async def with_unpublished_work(ctx: Context, workspaces: list[Workspace]) -> list[Workspace]:
-    """In files or in git. One that cannot be looked at counts too."""
+    """One that cannot be looked at counts too."""
     trees = await present_trees(ctx, [each.id for each in workspaces])
-
-    def has_work(each: Workspace) -> bool:
-        try:
-            return (
-                not trees[each.id]
-                or bool(ctx.differ(each).changes(each.base, each.tree))
-                or _has_commits(ctx, each)
-            )
-        except GitFailed:
-            return True
-
     present = list(filter(None, (ctx.lineage.if_live(each.id) for each in workspaces)))
-    return await trio.to_thread.run_sync(lambda: list(filter(has_work, present)))
+    return await trio.to_thread.run_sync(lambda: [w for w in present if not trees[w.id] or has_work(ctx, w)])
+
+
+def has_work(ctx: Context, workspace: Workspace) -> bool:
+    """As of its last capture, in files or in git."""
+    try:
+        return bool(ctx.differ(workspace).changes(workspace.base, workspace.tree)) or _has_commits(
+            ctx, workspace
+        )
+    except GitFailed:
+        return True
 
 
 def _has_commits(ctx: Context, workspace: Workspace) -> bool:
