@@ -53,7 +53,7 @@ soak: .venv/test-inputs
 	"$(BIN)/pytest" -qs tests/soak.py
 
 bench: setup
-	@scripts/apt-install ripgrep fuse-overlayfs xz-utils flex bison bc libelf-dev cargo:cargo golang-go:go \
+	@scripts/apt-install ripgrep fuse-overlayfs xz-utils flex bison bc libelf-dev cargo:cargo golang-go:go nodejs:node npm:npm \
 		$(if $(findstring --tree,$(ARGS)),,linux-source-6.1)
 	"$(BIN)/python" -m benchmarks $(ARGS)
 

@@ -1,9 +1,11 @@
 """The trees that are measured. They are made once and reused."""
 
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+_AS_NOBODY = "-c user.name=bench -c user.email=bench@example.invalid"
 LINUX_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
 
 
@@ -55,7 +57,7 @@ def project(directory: Path, name: str, files: dict[str, str], prepare: str) -> 
         for path, text in files.items():
             (tree / path).parent.mkdir(parents=True, exist_ok=True)
             (tree / path).write_text(text)
-        sh(f"{prepare}; git init -qb main; git add -A; git commit -qm import", tree)
+        sh(f"{prepare}; git init -qb main; git add -A; git {_AS_NOBODY} commit -qm import", tree)
     return tree
 
 
@@ -69,3 +71,28 @@ def archive(directory: Path) -> Path:
             path.write_text(f"line {number}\n" * (number % 500))
         sh(f"tar cf {tar.name} unpacked && rm -r unpacked", directory)
     return tar
+
+
+def ten_files(tree: Path) -> str:
+    files = sh("git ls-files -z --stage", tree).split("\0")
+    regular = [line.partition("\t")[2] for line in files if line.startswith("100644")]
+    return shlex.join(regular[:: len(regular) // 10][:10])
+
+
+def large_file(directory: Path) -> Path:
+    return project(directory, "large-file", {".gitignore": "large\n"}, "head -c 256M /dev/urandom > large")
+
+
+def javascript(directory: Path) -> Path:
+    """npm's cache lies beside it, so that `npm ci` needs no network."""
+    packages = "eslint@8 webpack@5 typescript@5 jest@29 date-fns@2 lodash@4 rxjs@7 core-js@3"
+    install = f"npm install --silent --no-audit --ignore-scripts --cache ../javascript-cache {packages}"
+    files = {".gitignore": "node_modules\n", "package.json": "{}\n", ".npmrc": "ignore-scripts=true\n"}
+    return project(directory, "javascript", files, install)
+
+
+def sandfs(directory: Path) -> Path:
+    """The directory of its program, which is empty if it cannot be had."""
+    if not (directory / "sandfs").exists():
+        subprocess.run(["cargo", "install", "-q", "--root", directory / "sandfs", "sandfs-cli"], check=False)
+    return directory / "sandfs/bin"

@@ -1,6 +1,8 @@
 """The ways to give an agent its own copy, behind one interface."""
 
 import json
+import os
+import shutil
 from abc import ABC, abstractmethod
 from pathlib import Path
 from shlex import quote
@@ -11,9 +13,10 @@ from benchmarks.inputs import sh
 class Peer(ABC):
     name: str
 
-    def __init__(self, tree: Path, scratch: Path) -> None:
+    def __init__(self, tree: Path, scratch: Path, number: int = 0) -> None:
         self.tree = tree
-        self.path = scratch / self.name.replace(" ", "-")
+        self.label = f"{self.name.replace(' ', '-')}-{number}"
+        self.path = scratch / self.label
         self.at = quote(str(self.path))
 
     @abstractmethod
@@ -27,6 +30,10 @@ class Peer(ABC):
     def discard(self) -> str: ...
 
     def requests(self) -> int | None:
+        return None
+
+    def absent(self) -> str | None:
+        """Why it cannot be had here."""
         return None
 
 
@@ -44,27 +51,47 @@ class Worktree(Peer):
 
 
 class FuseOverlay(Peer):
-    name = "fuse-overlayfs"
+    name, mount, unmount = "fuse-overlayfs", "fuse-overlayfs", "fusermount3 -u"
 
     def fork(self) -> str:
         layers = f"lowerdir=$PWD,upperdir={self.at}.upper,workdir={self.at}.work"
-        return f"mkdir {self.at} {self.at}.upper {self.at}.work && fuse-overlayfs -o {layers} {self.at}"
+        return f"mkdir {self.at} {self.at}.upper {self.at}.work && {self.mount} -o {layers} {self.at}"
 
     def discard(self) -> str:
-        return f"fusermount3 -u {self.at} && rm -rf {self.at} {self.at}.upper {self.at}.work"
+        return f"{self.unmount} {self.at} && rm -rf {self.at} {self.at}.upper {self.at}.work"
+
+
+class KernelOverlay(FuseOverlay):
+    name, mount, unmount = "overlayfs", "mount -t overlay overlay", "umount"
+
+    def absent(self) -> str | None:
+        return "it needs root" if os.geteuid() else None
+
+
+class Sandfs(Peer):
+    name = "sandfs"
+
+    def fork(self) -> str:
+        return f"sandfs mount $PWD {self.at}"
+
+    def discard(self) -> str:
+        return f"sandfs rm --unmount {self.at}"
+
+    def absent(self) -> str | None:
+        return None if shutil.which("sandfs") else "`cargo install sandfs-cli` did not give it"
 
 
 class Cowfs(Peer):
     name = "cowfs"
 
     def fork(self) -> str:
-        return f"cowfs fork bench --at {self.at}"
+        return f"cowfs fork {self.label} --at {self.at}"
 
     def publish(self) -> str:
-        return "cowfs publish bench"
+        return f"cowfs publish {self.label}"
 
     def discard(self) -> str:
-        return "cowfs discard bench"
+        return f"cowfs discard {self.label}"
 
     def requests(self) -> int | None:
         providers = json.loads(sh("cowfs daemon status --json", self.tree))["providers"]

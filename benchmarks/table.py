@@ -1,5 +1,6 @@
 """Timing whole commands, and printing the medians."""
 
+import math
 import statistics
 import sys
 import time
@@ -7,6 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.inputs import sh
+
+_COLOURS = ("#d55e00", "#555555", "#aaaaaa", "#0072b2", "#009e73")
 
 
 class Table:
@@ -49,3 +52,38 @@ class Table:
                 )
             lines.append(line)
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+    def brief(self, columns: list[str]) -> str:
+        """Only the medians, in milliseconds."""
+        lines = [["ms", *columns], ["---"] * (1 + len(columns))]
+        for row, cells in self._seconds.items():
+            lines.append([row, *(f"{1000 * statistics.median(cells[column]):.0f}" for column in columns)])
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+    def chart(self, columns: list[str]) -> str:
+        """A dot for each median, on a logarithmic axis from a millisecond to a hundred seconds."""
+
+        def x(seconds: float) -> float:
+            return 250 + 100 * (math.log10(max(seconds, 0.001)) + 3)
+
+        height = 70 + 22 * len(self._seconds)
+        parts = [f'<rect width="780" height="{height}" fill="white"/>']
+        for power, label in enumerate(("1 ms", "10 ms", "0.1 s", "1 s", "10 s", "100 s"), -3):
+            parts.append(f'<path d="M{x(10.0**power):.0f} 36V{height - 24}" stroke="#ddd"/>')
+            parts.append(
+                f'<text x="{x(10.0**power):.0f}" y="{height - 8}" text-anchor="middle">{label}</text>'
+            )
+        for y, row in enumerate(self._seconds):
+            parts.append(f'<text x="240" y="{54 + 22 * y}" text-anchor="end">{row.replace("`", "")}</text>')
+        for number, (column, colour) in reversed(list(enumerate(zip(columns, _COLOURS, strict=False)))):
+            dots = [(250.0 + 105 * number, 18)]
+            rows = enumerate(self._seconds.values())
+            dots += [
+                (x(statistics.median(cells[column])), 50 + 22 * y) for y, cells in rows if cells.get(column)
+            ]
+            radius = 4 if number else 6
+            parts += [f'<circle cx="{cx:.0f}" cy="{cy}" r="{radius}" fill="{colour}"/>' for cx, cy in dots]
+            parts.append(f'<text x="{260 + 105 * number}" y="22">{column}</text>')
+        head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 {height}" '
+        head += 'font-family="sans-serif" font-size="12">'
+        return "\n".join([head, *parts, "</svg>\n"])

@@ -1,7 +1,6 @@
 """The Python API. Handles hold no connection and no changing state, so threads can share them."""
 
 import builtins
-import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,8 +35,9 @@ def open(
     timeout: float | None = None,
 ) -> "Place":
     """The root or workspace that holds `path`. With `root`, or `more` roots, `path` itself is the root."""
-    if timeout is None and (text := os.environ.get("COWFS_TIMEOUT")):
-        timeout = float(text) if re.fullmatch(r"\d*\.?\d+", text) else math.nan
+    text = os.environ.get("COWFS_TIMEOUT") if timeout is None else None
+    if text and not (re.fullmatch(r"\d{0,9}\.?\d{1,9}", text) and (timeout := float(text))):
+        raise Refused(f"COWFS_TIMEOUT is {quote(text)}", "set it to a positive number of seconds")
     _check_timeout(timeout)
     try:
         directory, others = _absolute(path), tuple(map(_absolute, more))

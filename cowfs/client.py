@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 _ATTEMPTS = 12
 _PAUSE = 0.02
+# For mountd's own answer that the deadline has passed, or for finishing what it had decided.
+_GRACE = 2
 # Whether mountd has compared its code with this process's.
 _introduced = False
 
@@ -51,20 +53,27 @@ def call(home: Home, request: Request, result: type[T], *, start: bool = True) -
         envelope.code = Path(__file__).parents[1]
     for _ in range(_ATTEMPTS):
         try:
-            body = _exchange(home, wire.frame(envelope))
+            body = _exchange(home, wire.frame(envelope), timeout and timeout + _GRACE)
             _introduced = _introduced or envelope.code is not None
             return wire.decode_reply(body, result)
         except (NotRunning, wire.Stopping):
             if not start:
                 raise NotRunning from None
             _start(home, request)
+        except TimeoutError:
+            raise Fault(
+                "mountd did not answer by the deadline", "`cowfs log` shows whether it did the work"
+            ) from None
         except ConnectionError:
             # By the id, the next mountd knows whether the request has run.
             time.sleep(_PAUSE)
-    raise Fault("mountd does not stay up", f"`cowfs log` shows how far it got; {show(home.log)} may say why")
+    raise Fault(
+        "mountd does not stay up",
+        f"{show(home.log)} says why; a bus error there means that its database is cut short",
+    )
 
 
-def _exchange(home: Home, message: bytes) -> bytes:
+def _exchange(home: Home, message: bytes, timeout: float | None) -> bytes:
     try:
         connection = _connect(home)
     except _Forbidden:
@@ -72,9 +81,11 @@ def _exchange(home: Home, message: bytes) -> bytes:
 
         return mailbox.exchange(home, message)[wire.HEADER_SIZE :]
     with connection, connection.makefile("rb") as replies:
+        connection.settimeout(timeout)
         connection.sendall(message, socket.MSG_NOSIGNAL)
         size = int.from_bytes(replies.read(wire.HEADER_SIZE))
-        body = replies.read(size)
+        # To the end, which after `daemon stop` comes when mountd has gone.
+        body = replies.read()
     if not size or len(body) < size:
         raise ConnectionResetError
     return body

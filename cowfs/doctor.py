@@ -118,7 +118,7 @@ def _daemon(home: Home) -> Finding:
     if daemon.pid is None:
         return "pass", "not running; the first command starts it", None
     if daemon.code != code_digest():
-        return "warn", "mountd runs other code than is installed", "run `cowfs daemon stop`; nothing is lost"
+        return "warn", "mountd runs other code than is installed", "run a cowfs command outside `exec`"
     return "pass", f"pid {daemon.pid} runs the installed code", None
 
 

@@ -9,6 +9,15 @@ def main() -> None:
         from cowfs.hosts.hook import main as hook
 
         hook(words[1], words[2])
+    import gc
+
+    # A command is over before a collection would pay.
+    gc.set_threshold(100_000)
+    # msgspec would take it if it is there, and with it `inspect` and `ast`: a tenth of a command's time.
+    sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+    import msgspec  # noqa: F401
+
+    del sys.modules["typing_extensions"]
     from cowfs.cli import main
 
     main()

@@ -44,7 +44,8 @@ def located(layout: Layout, path: bytes) -> bytes | None:
 def mentions(*directories: bytes) -> re.Pattern[bytes]:
     """Finds these directories in text, but not as part of a longer name."""
     choices = b"|".join(map(re.escape, sorted(directories, key=len, reverse=True)))
-    return re.compile(rb"(?:(?<![\w./-])|(?<=://)|(?<=-[IL]))(?:%s)(?=$|[/\s:;,'\"=)\]}])" % choices)
+    before = rb"(?<![\w./-])|(?<=://)|(?<=-[IL])|(?<=\s-[A-Za-z])|(?<=:-)"
+    return re.compile(rb"(?:%s)(?:%s)(?=$|[/\s:;,'\"=)\]}|&<>`])" % (before, choices))
 
 
 def is_git(name: bytes) -> bool:

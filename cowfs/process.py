@@ -1,5 +1,6 @@
 """Settings that mountd and providers share."""
 
+import faulthandler
 import gc
 import logging
 import os
@@ -11,6 +12,7 @@ from cowfs.git import program
 
 def configure_service() -> None:
     program.umask = os.umask(0o077)
+    faulthandler.enable()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(levelname)s %(message)s")
     # Trees are walked by recursion, and tools do make directories thousands deep.
     sys.setrecursionlimit(50_000)

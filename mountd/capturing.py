@@ -9,7 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from cowfs.crashes import reach
-from cowfs.errors import Refused
+from cowfs.errors import Damaged, Refused
 from cowfs.linux import mounts, opened
 from cowfs.mappings import shared_mappings
 from cowfs.overlay.classify import Classified, classify
@@ -50,7 +50,7 @@ async def tree_if_readable(ctx: Context, id: str, *, flushed: bool = False) -> E
     workspace = ctx.lineage.if_live(id)
     if workspace and (provider := ctx.supervisor.running(workspace)) and await provider.ping() is None:
         return None
-    with suppress(Refused):
+    with suppress(Refused, Damaged):
         async with ctx.locks.hold(id):
             if ctx.lineage.is_live(id):
                 return (await capture_workspace(ctx, id, flushed=flushed)).tree

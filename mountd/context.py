@@ -38,6 +38,7 @@ class Context:
         self.trees = Trees(store)
         self.contents = Contents(home, store)
         self.nursery = nursery
+        self.spare = spare
         self.stopping = False
         self.git = PrivateGit(home, self.trees, self.contents)
         self.history = History(store)

@@ -34,9 +34,11 @@ def run(home: Home, spare: Spare, report: int) -> None:
     gc.freeze()
     try:
         store = Store(home.store, writable=True)
-        shutil.rmtree(home.temporary, ignore_errors=True)
         for directory in (home.temporary, home.mounts, home.workspaces, home.mailbox, home.runs):
             os.makedirs(directory, exist_ok=True)
+        # Not the directory itself: on a full disk there might be no making it again.
+        for entry in os.scandir(home.temporary):
+            (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
     except Exception as error:
         os.write(report, wire.frame_error(streams.explain(error)))
         return

@@ -98,6 +98,10 @@ class HostAgent(Struct, frozen=True):
     id: str | None
     # It has stopped, and its parent has not been told yet.
     to_report: bool = False
+    # The digest of its source files when it last stopped.
+    stopped_at: bytes | None = None
+    # The end of its session moved it to the trash.
+    put_away: bool = False
 
 
 class Workspace(Struct, frozen=True):

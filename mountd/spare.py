@@ -19,6 +19,10 @@ class Spare:
             command = [sys.executable, "-P", "-m", "cowfs.fuse", self._home.path]
             self._process = subprocess.Popen(command, stdin=theirs.fileno())
 
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
     def start_provider(self, listener: socket.socket) -> None:
         try:
             socket.send_fds(self._socket, [b"."], [listener.fileno()])

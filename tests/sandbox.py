@@ -147,8 +147,10 @@ def files_of(top, directories=False):
 
 
 def disk_use(path):
-    """In bytes, without the mounts below it."""
-    return int(subprocess.check_output(["du", "-sxB1", path]).split()[0])
+    """In bytes, without the mounts below it and the fixed space that a store holds back."""
+    return int(
+        subprocess.check_output(["du", "-sxB1", "--exclude=reserve", "--exclude=lock.mdb", path]).split()[0]
+    )
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Claude Code's hook events, replayed."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -59,9 +60,13 @@ def test_parallel_and_nested_subagents_from_spawn_to_publish(box, host):
 def test_the_end_of_a_session_and_the_next_start(box, host):
     mounts = {name: host.worktree(name) for name in ("idle", "edits", "commits")}
     box.write({"work": "x"}, mounts["edits"])
+    box.write({".venv/ignored": "x"}, mounts["idle"])
     box.sh(
         "git checkout -qb side; git commit -q --allow-empty -m mine; git checkout -q main", mounts["commits"]
     )
+    for expected in (["commits in side"], []):
+        host.fire("SubagentStop", agent_id="commits")
+        assert re.findall("commits in side", str(host.fire("UserPromptSubmit"))) == expected
     box.fork("by-hand")
     host.fire("SessionEnd")
     left = {"agent-edits": "unmounted", "agent-commits": "unmounted", "by-hand": "mounted"}
@@ -84,8 +89,10 @@ def test_the_end_of_a_session_and_the_next_start(box, host):
     with subprocess.Popen([sys.executable, "-c", script, *words], stdin=subprocess.PIPE) as later:
         wait_for((mounts["edits"] / "work").exists)
         host.fire("SessionEnd")
+        assert set(states(box).values()) == {"mounted"} and (mounts["idle"] / ".venv/ignored").exists()
+        box.cowfs("discard", "agent-idle")
         host.before("SendMessage", {"to": "idle"})
-        assert set(states(box).values()) == {"mounted"} and files_of(mounts["idle"]) == files_of(box.root)
+        assert files_of(mounts["idle"]) == files_of(box.root)
         kill(later.pid)
     Host(box, "claude-code", "third").fire("SessionStart")
     assert states(box) == left
@@ -118,8 +125,12 @@ def test_a_deny_rule_covers_the_childs_copy(box, host, rule):
 
     assert decision("Read", file_path=f"{mount}/secret/key") == decision("Read", file_path="link") == "deny"
     assert decision("Bash", command="cd secret && head k*") == decision("Edit", file_path="link") == "deny"
-    assert decision("Edit", file_path=f"{mount}/text") == "ask"
-    assert decision("Read", file_path="text") is decision("Bash", command="ls; cat text") is None
+    assert (
+        decision("Edit", file_path=f"{mount}/text")
+        == decision("Bash", command="timeout 5 sed -i 1d text")
+        == "ask"
+    )
+    assert decision("Read", file_path="text") is decision("Bash", command="ls; grep secret text") is None
     assert "!**/secret" in host.before("Grep", {"pattern": "x"}, "one", cwd=mount)["updatedInput"]["glob"]
 
 

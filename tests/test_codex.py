@@ -76,12 +76,15 @@ def test_calls_stay_in_the_mount_and_ordinary_ones_work(box, host):
         "echo x > out/file",
         'rm "$PROJECT/text"',
         "ls ~/../project",
+        f"echo {box.root} > config",
         "sh -c 'touch ../new'",
         f"cat > config <<EOF\npath = {box.root}\nEOF",
     ):
         assert shell(host, "one", command).startswith("cowfs: "), command
     for command, expected in {
         f"echo a > {box.root}/new; cat new": "a\n",
+        f"cp new -t{box.root}/sub; cd no; cd - >&2; cat sub/new ${{UNSET:-{box.root}/new}}": "a\na\n",
+        "ln -s ../new sub/link; git -C sub status -s ../new; echo ..; grep -F '../' new": "?? ../new\n..\n",
         "(cd sub && cat ../new); cat sub/../new # ../..": "a\na\n",
         "cat <<'EOF' | tr a b\n../a it's\nEOF": "../b it's\n",
         "for n in 1 2; do echo $((n + 1)); done 2>/dev/null": "2\n3\n",

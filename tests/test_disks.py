@@ -56,7 +56,7 @@ class Disk:
         assert error.value.errno == errno.ENOSPC
         if leave:
             os.truncate(path, path.stat().st_size - leave)
-            os.sync()
+            subprocess.run(["sync", "-f", path], check=True)
 
 
 @pytest.fixture
@@ -99,15 +99,18 @@ def test_what_was_synced_captured_or_published_survives_a_power_loss(box, disk, 
         "rebase": lambda: (synced(box.root / "parents", large[4:]), child.rebase()),
         "gc": lambda: cowfs.gc(now=True),
     }
+    cut = 0
     for name, step in steps.items():
         step()
         expected = files_of(mount), files_of(box.root)
         box.write({"unsynced.o": large}, mount)
-        (box.root / "proof").write_text("that the power was cut")
+        (proof := disk.path / f"unsynced-{name}").touch()
         disk.lose_power()
+        cut += not proof.exists()
         assert cowfs.fsck().problems == []
         assert (files_of(mount), files_of(box.root)) == expected, name
-    assert box.sh("git status --short", mount) == box.sh("git status --short")
+    # Some other program may have flushed the disk once or twice.
+    assert cut >= 3 and box.sh("git status --short", mount) == box.sh("git status --short")
 
 
 def test_records_whose_bytes_did_not_reach_the_disk_are_a_torn_tail(box, disk, monkeypatch):
@@ -149,6 +152,11 @@ def test_14_with_the_root_full_a_publish_is_all_or_nothing(box, disk, leave):
     box.write({"a": "new", "large": os.urandom(2 * MEGABYTE), "z": "new"}, mount)
     disk.fill(box.root / "filler", leave)
     assert "No space left" in box.refused("publish", "w")
+    git = files_of(box.root / ".git")
+    assert (
+        "cannot write" in box.refused("publish", "w", "--branch", "work")
+        and files_of(box.root / ".git") == git
+    )
     assert box.sh("cat a z; ls -A") == "oldold.git\n.gitignore\na\nfiller\nz\n"
     box.sh("rm filler; sync -f .; cowfs publish w")
     assert files_of(box.root) == files_of(mount)

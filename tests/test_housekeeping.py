@@ -142,4 +142,4 @@ def test_damage_is_reported_and_never_served(box, where):
     assert ("journal" if where == "journal" else name) in problem
     with pytest.raises(OSError):
         (mount / name).read_bytes()
-    box.sh("cowfs discard w; cowfs gc --now; cowfs fsck")
+    box.sh("cowfs gc; cowfs discard w; cowfs gc --now; cowfs fsck")

@@ -91,7 +91,9 @@ def test_agents_draws_the_tree_and_foresees_conflicts(box):
     for name, script in work.items():
         box.sh(script, box.fork(name))
     box.sh("cd $(cowfs path a); cowfs fork inner; cd -; echo parent > other")
-    assert re.sub(r"  (DISK|[\d.]+ KiB) *(?=  |$)", "", box.sh("cowfs agents"), flags=re.M).splitlines() == [
+    assert re.sub(
+        r" +[\d.]+ KiB$|  (DISK|[\d.]+ KiB) *(?=  )", "", box.sh("cowfs agents"), flags=re.M
+    ).splitlines() == [
         "NAME         STATE    CHANGES  BEHIND  CONFLICTS WITH",
         str(box.root),
         "├─ a         mounted  1        1       b",

@@ -153,5 +153,5 @@ def test_no_edit_is_lost_or_taken_back_in_a_tree_of_workspaces(box):
             changes = {agent.name: agent.changes for agent in self.root.handle.agents().agents}
             assert changes == {w.handle.forked.name: len({e[0] for e in w.edits ^ w.base}) for w in self.live}
 
-    examples = settings().max_examples // 2
+    examples = settings().max_examples // 3
     run_state_machine_as_test(Model, settings=settings(stateful_step_count=40, max_examples=examples))

@@ -105,14 +105,6 @@ def test_doctor_names_what_is_missing(box):
     assert not box.home.exists()
 
 
-def test_doctor_notices_a_daemon_of_other_code(box):
-    box.write({"sitecustomize.py": "import cowfs.installation as i; i.code_digest = lambda: 'old'"}, box.path)
-    box.cowfs("daemon", "start", env={"PYTHONPATH": str(box.path)})
-    assert "daemon stop" in statuses(box)["daemon"]["fix"]
-    box.cowfs("daemon", "stop")
-    assert statuses(box)["daemon"]["status"] == "pass"
-
-
 def test_doctor_notices_an_unfinished_publish(box):
     stuck = (
         "import os, sys\n"

@@ -55,7 +55,12 @@ def test_a_deadline_counts_the_wait_for_others(box):
         assert "deadline" in box.refused("publish", "two", env={"COWFS_TIMEOUT": "0.2"})
         (box.path / "go").touch()
     assert box.sh("cat a b") == "one\nold\n"
-    assert "timeout" in box.refused("agents", env={"COWFS_TIMEOUT": "soon"})
+    assert "COWFS_TIMEOUT is 'soon'" in box.refused("agents", env={"COWFS_TIMEOUT": "soon"})
+    os.kill(pid := cowfs.daemon_status().pid, signal.SIGSTOP)
+    try:
+        assert "did not answer" in box.refused("agents", code=3, env={"COWFS_TIMEOUT": "0.1"})
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def test_a_client_with_other_code_has_mountd_make_way(box):

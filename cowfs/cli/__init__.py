@@ -63,7 +63,9 @@ class _Parser(argparse.ArgumentParser):
 def main() -> NoReturn:
     # Die quietly under `| head`, as other commands do. Our socket is written with MSG_NOSIGNAL.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    # Results are written unbuffered, and taking the interpreter down in order costs milliseconds.
+    os._exit(code)
 
 
 def run(words: Sequence[str]) -> int:

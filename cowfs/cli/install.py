@@ -19,7 +19,7 @@ _NOTES = {
 }
 _NOT_ISOLATING = (
     "it cannot tell cowfs which subagent is calling, so its subagents are not isolated by themselves. "
-    "It got the MCP server, with guidance on forking by hand"
+    "It got the MCP server, whose instructions say how to fork by hand"
 )
 
 

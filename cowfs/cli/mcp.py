@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from cowfs.cli.output import Output
 
-EXAMPLE = "cowfs -C ~/project mcp"
+EXAMPLE = "cowfs mcp"
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -1,5 +1,7 @@
 """Handing a workspace's own commits and uncommitted work over as a branch."""
 
+import glob
+import os
 import time
 from collections.abc import Collection
 from contextlib import ExitStack
@@ -81,7 +83,17 @@ def deliver(
     present = objects.run("cat-file", "--batch-check=^%(objectname)", data=known.replace(b"^", b""))
     revisions = b"\n".join([tip, *(line for line in present.splitlines() if line.startswith(b"^")), b""])
     pack = objects.run("pack-objects", "-q", "--revs", "--stdout", "--missing=allow-any", data=revisions)
-    parent.run("index-pack", "--stdin", data=pack)
+    temporary = glob.escape(parent.objects) + b"/pack/tmp_*"
+    others = set(glob.glob(temporary))
+    try:
+        parent.run("index-pack", "--stdin", data=pack)
+    except program.GitFailed as error:
+        # On a full disk, what git leaves would keep it full.
+        for path in set(glob.glob(temporary)) - others:
+            os.unlink(path)
+        raise Refused(
+            f"cannot write to {show(parent.objects)}: {error}", "mend that and try again"
+        ) from error
     link_lfs_objects(private.git_dir, parent.common_dir)
     try:
         parent.run("update-ref", "-m", "cowfs publish", ref, tip, old or b"")

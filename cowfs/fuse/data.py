@@ -14,7 +14,7 @@ _KEEP_SIZE = 1
 
 
 class DataHandlers(Handlers):
-    """The relay has put the inode in `fh`."""
+    """The relay gives the inode as `fh`."""
 
     @handler
     async def read(self, fh: int, off: int, size: int) -> bytes:
@@ -29,9 +29,10 @@ class DataHandlers(Handlers):
                 raise
 
     @handler
-    async def write(self, fh: int, off: int, buf: bytes) -> int:
+    async def write(self, fh: int, off: int, buf: bytes | memoryview) -> int:
         node = self.nodes[fh]
         if type(node.entry.content) is InRoot:
+            buf = bytes(buf)
             await self.keep(node)
         self.overlay.write(node, off, buf, time_ns())
         return len(buf)

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError
 
+from cowfs.errors import Damaged
 from cowfs.fuse.relay import Relay
 from cowfs.overlay.nodes import Node
 from cowfs.overlay.overlay import Overlay, Rejected
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 # Every change comes through the kernel, so what it has cached never goes stale.
 FOREVER = 10**9
+# Programs size their buffers by it, and each write is a request.
+BLOCK_SIZE = 64 << 10
 _PASSED_ON = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EFBIG)
 
 
@@ -36,7 +39,9 @@ def handler(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutin
         except Exception as error:
             if isinstance(error, OSError) and (isinstance(error, Rejected) or error.errno in _PASSED_ON):
                 raise FUSEError(error.errno or errno.EIO) from None
-            if not isinstance(error, Lost):
+            if isinstance(error, Damaged):
+                log.error("%s failed: %s", method.__name__, error)
+            elif not isinstance(error, Lost):
                 log.exception("%s failed", method.__name__)
             raise FUSEError(errno.EIO) from None
 
@@ -55,6 +60,7 @@ def attributes(node: Node) -> EntryAttributes:
     result.st_rdev = entry.device
     result.st_size = entry.size
     result.st_blocks = entry.blocks
+    result.st_blksize = BLOCK_SIZE
     result.st_atime_ns = entry.atime
     result.st_mtime_ns = entry.mtime
     result.st_ctime_ns = entry.ctime

@@ -2,17 +2,19 @@
 
 import errno
 import os
+import struct
 from collections.abc import Sequence
 from time import time_ns
 
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext, SetattrFields, StatvfsData
 
-from cowfs.fuse.handler import Handlers, attributes, handler
+from cowfs.fuse.handler import BLOCK_SIZE, FOREVER, Handlers, attributes, handler
 from cowfs.overlay.overlay import NAME_MAX
 
 # What a tree's integers hold: the years 1678 to 2262. Like ext4, clamp to it.
 _TIME_LIMIT = (1 << 63) - 1
 _MAX_XATTR_BYTES = 64 << 10
+_pack = struct.Struct("=Q8x3Q3q3I6I4x").pack
 
 
 def _clamp(time: int) -> int:
@@ -20,9 +22,15 @@ def _clamp(time: int) -> int:
 
 
 class MetadataHandlers(Handlers):
-    @handler
-    async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
-        return attributes(self.nodes[inode])
+    def packed_attributes(self, inode: int) -> bytes:
+        """As the kernel reads them. It asks after each change to a directory, and each read of a file."""
+        if (node := self.nodes.get(inode)) is None:
+            raise FUSEError(errno.ESTALE)
+        e = node.entry
+        seconds = e.atime // 10**9, e.mtime // 10**9, e.ctime // 10**9
+        fractions = e.atime % 10**9, e.mtime % 10**9, e.ctime % 10**9
+        owner = e.mode, e.nlink, e.uid, e.gid, e.device & 0xFFFFFFFF
+        return _pack(FOREVER, inode, e.size, e.blocks, *seconds, *fractions, *owner, BLOCK_SIZE)
 
     @handler
     async def setattr(

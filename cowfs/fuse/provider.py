@@ -59,7 +59,7 @@ class _Mount:
             if os.listdir(self._bare):
                 nursery.start_soon(trio.to_thread.run_sync, mounting.rescue, self._bare, self._mount)
             operations = _Operations(self.overlay, self.relay)
-            await self.relay.serve(operations, operations.fallocate)
+            await self.relay.serve(operations, operations)
             self.exit()
 
     def exit(self) -> NoReturn:

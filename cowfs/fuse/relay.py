@@ -3,30 +3,37 @@
 Answering OPEN and OPENDIR with ENOSYS lets the kernel serve whatever it has cached with no request
 at all. But reads, writes and listings then arrive with handle 0, and pyfuse3 passes on the handle
 and not the inode. So pyfuse3 gets one end of a socket pair in place of the device, and the relay
-copies the inode into the handle on the way.
+copies the inode into the handle on the way. What would not fit that socket, or has no handler in
+pyfuse3, the relay hands to the handlers itself: file data, GETATTR, FALLOCATE and BATCH_FORGET.
 
 It runs in place of pyfuse3's own wait for its descriptor, so a request costs no trio tick. Of
 pyfuse3's worker tasks one leads and the rest are parked; a handler that must wait hands the lead on.
 """
 
 import errno
+import mmap
 import os
 import select
 import socket
 import struct
-from collections.abc import Awaitable, Callable
+import sys
+from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import pyfuse3
 import trio
 
 T = TypeVar("T")
 
-_READ, _WRITE, _FSYNC, _GETXATTR, _INIT, _FSYNCDIR, _INTERRUPT, _READDIRPLUS = 15, 16, 20, 22, 26, 30, 36, 44
-_BY_HANDLE = frozenset((_READ, _WRITE, _FSYNC, _FSYNCDIR, _READDIRPLUS))
-_FALLOCATE = 43
-_SPECIAL = frozenset((_GETXATTR, _INIT, _INTERRUPT, _FALLOCATE))
+_GETATTR, _READ, _WRITE, _FSYNC, _GETXATTR, _INIT, _FSYNCDIR, _INTERRUPT = 3, 15, 16, 20, 22, 26, 30, 36
+_BATCH_FORGET, _FALLOCATE, _READDIRPLUS = 42, 43, 44
+_BY_HANDLE = frozenset((_FSYNC, _FSYNCDIR, _READDIRPLUS))
+_DIRECT = frozenset((_GETATTR, _READ, _WRITE, _GETXATTR, _INTERRUPT, _BATCH_FORGET, _FALLOCATE))
+# The request's number and inode; for data, also the offset and size.
+_about = struct.Struct("=8xQQ").unpack_from
+_range = struct.Struct("=48xQI").unpack_from
+_reply = struct.Struct("=IiQ").pack
 _NOTIFY_INVAL_ENTRY = 3
 
 # Left on, a truncating open is never sent. Splice does not work on a socket. Nothing changes
@@ -37,12 +44,21 @@ _NEVER = _ATOMIC_O_TRUNC | _SPLICE | _AUTO_INVAL_DATA | _KILLPRIV
 _CACHE_SYMLINKS, _KILLPRIV_V2 = 1 << 23, 1 << 28
 _ALWAYS = _CACHE_SYMLINKS | _KILLPRIV_V2
 
-# A message must fit the socket's default buffer.
-MAX_TRANSFER = 128 << 10
+MAX_TRANSFER = 1 << 20
+# It must fit the socket's default buffer.
+_MAX_LISTING = 128 << 10
 _WORKERS = 16
 # Waking a sleeping process costs more than most requests do.
 _SPIN = 100e-6
 _TRIO_TURN = 2e-3
+
+
+class Direct(Protocol):
+    async def read(self, fh: int, off: int, size: int) -> bytes: ...
+    async def write(self, fh: int, off: int, buf: bytes | memoryview) -> int: ...
+    async def fallocate(self, inode: int, offset: int, length: int, mode: int) -> None: ...
+    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None: ...
+    def packed_attributes(self, inode: int) -> bytes: ...
 
 
 class Relay:
@@ -52,7 +68,7 @@ class Relay:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         ours.setblocking(False)
         self._socket, self._theirs = ours.detach(), theirs.detach()
-        self._buffer = memoryview(bytearray(MAX_TRANSFER + 8192))
+        self._buffer = memoryview(mmap.mmap(-1, MAX_TRANSFER + 8192, flags=mmap.MAP_PRIVATE))
         self._poll = select.poll()
         self._poll.register(device, select.POLLIN)
         self._parked = trio.lowlevel.ParkingLot()
@@ -63,11 +79,9 @@ class Relay:
         self._gone = False
         self.requests = 0
 
-    async def serve(
-        self, operations: pyfuse3.Operations, fallocate: Callable[[int, int, int, int], Awaitable[None]]
-    ) -> None:
-        """Returns once the filesystem is unmounted. pyfuse3 has no handler for `fallocate`."""
-        self._fallocate = fallocate
+    async def serve(self, operations: pyfuse3.Operations, handlers: Direct) -> None:
+        """Returns once the filesystem is unmounted."""
+        self._handlers = handlers
         pyfuse3._wait_fuse_readable = self._next_request  # type: ignore[attr-defined]
         pyfuse3.init(operations, f"/dev/fd/{self._theirs}", set())
         await pyfuse3.main(max_tasks=_WORKERS)
@@ -86,7 +100,7 @@ class Relay:
     def invalidate_entry(self, directory: int, name: bytes) -> None:
         """Never from the serving thread: the kernel waits here for requests under way."""
         body = struct.pack("=QII", directory, len(name), 0) + name + b"\0"
-        self._send(struct.pack("=IiQ", 16 + len(body), _NOTIFY_INVAL_ENTRY, 0) + body)
+        self._send(_reply(16 + len(body), _NOTIFY_INVAL_ENTRY, 0), body)
 
     async def _next_request(self) -> bool:
         """Pass on the reply that this task just made, then hand pyfuse3 one request."""
@@ -124,34 +138,44 @@ class Relay:
                 break
             self.requests += 1
             opcode = buffer[4]
+            if opcode in _DIRECT and (opcode != _GETXATTR or bytes(buffer[48:53]) != b"user."):
+                await self._answer(opcode, size)
+                continue
             if opcode in _BY_HANDLE:
                 buffer[40:48] = buffer[16:24]
-            elif opcode in _SPECIAL and await self._special(opcode):
-                continue
+                if opcode == _READDIRPLUS and _range(buffer)[1] > _MAX_LISTING:
+                    struct.pack_into("=I", buffer, 56, _MAX_LISTING)
+            elif opcode == _INIT:
+                self._start_init()
             os.write(self._socket, buffer[:size])
             return True
         return False
 
-    async def _special(self, opcode: int) -> bool:
-        """Whether the request is dealt with, and so not for pyfuse3."""
-        unique, inode = struct.unpack_from("=QQ", self._buffer, 8)
-        code = 0
-        if opcode == _GETXATTR:
-            # The kernel asks for security.capability before each file's first write.
-            if bytes(self._buffer[48:53]) == b"user.":
-                return False
-            code = errno.ENODATA
-        elif opcode == _FALLOCATE:
-            try:
-                await self._fallocate(inode, *struct.unpack_from("=QQI", self._buffer, 48))
-            except pyfuse3.FUSEError as error:
-                code = error.errno
-        elif opcode == _INIT:
-            self._start_init()
-            return False
-        if opcode != _INTERRUPT:
-            self._send(struct.pack("=IiQ", 16, -code, unique))
-        return True
+    async def _answer(self, opcode: int, size: int) -> None:
+        """A handler that waits must first copy what it needs, since the buffer takes the next request."""
+        buffer, handlers = self._buffer, self._handlers
+        unique, inode = _about(buffer)
+        code, body = 0, b""
+        try:
+            if opcode == _READ:
+                body = await handlers.read(inode, *_range(buffer))
+            elif opcode == _GETATTR:
+                body = handlers.packed_attributes(inode)
+            elif opcode == _WRITE:
+                written = await handlers.write(inode, _range(buffer)[0], buffer[80:size])
+                body = written.to_bytes(4, sys.byteorder) + bytes(4)
+            elif opcode == _GETXATTR:
+                # The kernel asks for security.capability before each file's first write.
+                code = errno.ENODATA
+            elif opcode == _FALLOCATE:
+                await handlers.fallocate(inode, *struct.unpack_from("=QQI", buffer, 48))
+            else:
+                if opcode == _BATCH_FORGET:
+                    await handlers.forget(list(struct.iter_unpack("=QQ", buffer[48:size])))
+                return
+        except pyfuse3.FUSEError as error:
+            code = error.errno
+        self._send(_reply(16 + len(body), -code, unique), body)
 
     async def _sleep(self) -> None:
         poll = self._poll.poll
@@ -166,10 +190,10 @@ class Relay:
         await trio.lowlevel.wait_readable(self._device)
         self._next_turn = monotonic() + _TRIO_TURN
 
-    def _send(self, message: bytes | memoryview) -> None:
+    def _send(self, *parts: bytes | memoryview) -> None:
         # The request was given up, or the mount is going away, which the next read will show.
         try:
-            os.write(self._device, message)
+            os.writev(self._device, parts)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENODEV):
                 raise

@@ -72,7 +72,7 @@ class Journal:
         if self._end < synced:
             raise self._damaged()
 
-    def append(self, record: Record | End, data: bytes = b"") -> int:
+    def append(self, record: Record | End, data: bytes | memoryview = b"") -> int:
         """Returns where `data` lies. Once this returns, the record survives a kill."""
         head, at = _encode(record), self._end[1]
         body = head + data

@@ -235,7 +235,7 @@ class Overlay:
         size = min(size, node.entry.size - offset)
         return self.contents.read(node.entry.content, offset, size) if size > 0 else b""
 
-    def write(self, node: Node, offset: int, data: bytes, now: int) -> None:
+    def write(self, node: Node, offset: int, data: bytes | memoryview, now: int) -> None:
         size = len(data)
         if offset + size > _MAX_SIZE:
             raise Rejected(errno.EFBIG)

@@ -48,7 +48,7 @@ class Scratch:
             os.close(fd)
         return name
 
-    def write(self, name: str, data: bytes, offset: int) -> None:
+    def write(self, name: str, data: bytes | memoryview, offset: int) -> None:
         fd = os.open(self.path(name), os.O_WRONLY)
         try:
             write_all(fd, data, offset)

@@ -10,7 +10,7 @@ from cowfs.crashes import reach
 from cowfs.errors import Damaged
 from cowfs.linux import make_durable, opened
 
-_READERS = 16384
+_READERS = 8192
 
 
 class Table(Enum):

@@ -6,22 +6,20 @@ from contextlib import suppress
 
 from cowfs.linux import opened
 
-_LARGEST = 32 << 20
+_SIZE, _STEP = 2 << 20, 128 << 10
 
 
 def fill(path: str) -> None:
-    disk = shutil.disk_usage(os.path.dirname(path))
-    size = min(_LARGEST, disk.total // 16)
     with suppress(OSError), opened(path, os.O_WRONLY | os.O_CREAT) as fd:
-        if os.fstat(fd).st_size < size and disk.free > 2 * size:
-            os.posix_fallocate(fd, 0, size)
+        if os.fstat(fd).st_size < _SIZE and shutil.disk_usage(path).free > 2 * _SIZE:
+            os.posix_fallocate(fd, 0, _SIZE)
 
 
 def release(path: str) -> bool:
-    """Half of what is left, since a writer may take it before the next need. False if that is nothing."""
+    """A part of it, since a writer may take that before the next need. False if nothing was left."""
     try:
         size = os.path.getsize(path)
-        os.truncate(path, size // 2)
+        os.truncate(path, max(size - _STEP, 0))
     except OSError:
         return False
-    return size > 4096
+    return size > 0

@@ -17,29 +17,9 @@ from mountd.hosts.shell import commands
 
 _MANAGED = "/etc/claude-code/managed-settings.json"
 _RULE = re.compile(r"(Read|Edit|Write)\((~?/.*)\)")
-# The commands to whose files the host applies such rules.
+# Commands whose words are files that they read.
 _READERS = frozenset(
-    [
-        "awk",
-        "cat",
-        "cut",
-        "diff",
-        "grep",
-        "head",
-        "less",
-        "more",
-        "nl",
-        "od",
-        "rg",
-        "sed",
-        "sort",
-        "strings",
-        "tac",
-        "tail",
-        "uniq",
-        "wc",
-        "xxd",
-    ]
+    re.findall(r"\S+", ". awk cat cp cut diff grep head less nl od rg sed sort source strings tail wc xxd")
 )
 
 
@@ -118,7 +98,7 @@ def _files(event: Event) -> Iterator[tuple[str, bool]]:
         if isinstance(path := event.input.get(key), str):
             yield os.path.join(cwd, path), tool not in ("Read", "Grep", "Glob")
     for command in commands(str(event.input.get("command", "")), cwd, event.env):
-        program = os.path.basename(command.words[0].text) if command.words else ""
-        for word in (*command.redirections, *(command.words[1:] if program in _READERS else ())):
-            path = os.path.join(command.directory, word.text)
-            yield from ((each, word.is_written) for each in glob.glob(path) or [path])
+        for directory, word in command.files:
+            if word.is_written or word in command.redirections or command.program in _READERS:
+                path = os.path.join(directory, word.text)
+                yield from ((each, word.is_written) for each in glob.glob(path) or [path])

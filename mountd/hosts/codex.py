@@ -100,7 +100,8 @@ async def _before_a_call(ctx: Context, event: Event) -> str:
         start = fence.directory(event.payload.cwd)
         if tool == "apply_patch":
             return fence.patch(text, start)
-        return "\n".join([f"cd {shlex.quote(start)} || exit 97", *lines, fence.script(text, start)])
+        # Twice, or `cd -` would lead back to the checkout.
+        return "\n".join([*[f"cd {shlex.quote(start)} || exit 97"] * 2, *lines, fence.script(text, start)])
 
     try:
         rewritten = await trio.to_thread.run_sync(rewrite)

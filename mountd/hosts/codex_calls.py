@@ -13,7 +13,6 @@ _HEADER = re.compile(
 )
 # Where a virtualenv's links lead.
 _SYSTEM = ("/usr", "/bin", "/lib", "/opt", "/nix", "/dev")
-_PLACES_NEXT = frozenset(("cd", "pushd", "mkdir", "touch", "cp", "mv", "tee", "ln", "rm"))
 
 
 class Escapes(Exception):
@@ -48,15 +47,15 @@ class Fence:
     def script(self, text: str, start: str) -> str:
         named = re.compile(os.fsdecode(mentions(*map(os.fsencode, self._covers)).pattern))
         if match := named.search(text):
-            # In a here-document it may be a file's content, and a mount's path may need quoting.
-            if "<<" in text or shlex.quote(self.mount) != self.mount:
+            # As text it may end up in a file, and a mount's path may need quoting.
+            texts = (word.text for command in commands(text, start, {}) for word in command.texts)
+            if "<<" in text or any(map(named.search, texts)) or shlex.quote(self.mount) != self.mount:
                 raise Escapes(f"the command names {match[0]}, which is not yours")
             text = named.sub(lambda found: self._covers[found[0]], text)
         for command in commands(text, start, self._env):
-            takes_places = bool(command.words) and command.words[0].text in _PLACES_NEXT
-            for word in (*command.words, *command.redirections):
-                self._check_word(word, command.directory, takes_places or word.is_written)
-            if command.words and command.words[0].text in ("apply_patch", "applypatch"):
+            for directory, word in command.files:
+                self._check_word(word, directory, word.is_written or command.program in ("cd", "pushd"))
+            if command.program in ("apply_patch", "applypatch"):
                 self.patch(text, command.directory)
         return text
 

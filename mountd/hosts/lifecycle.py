@@ -18,6 +18,7 @@ from mountd.forking import fork_place
 from mountd.hosts import entering, telling
 from mountd.hosts.events import Event
 from mountd.leases import Lease
+from mountd.locks import NAMES
 from mountd.operations.mount import mount, unmount
 from mountd.operations.unpublished import has_work, with_unpublished_work
 from mountd.records import HostAgent, Place, Workspace, as_path
@@ -67,11 +68,25 @@ async def start_session(ctx: Context, event: Event) -> str:
         await _register(ctx, event, "")
         return f"cowfs cannot give subagents a workspace here, so they will be blocked: {error.cause}."
     await _register(ctx, event, place.root)
+    if event.payload.source == "resume":
+        await _bring_back(ctx, event.session)
     for each in workspaces_of(ctx, event.session):
         with suppress(CowfsError):
             await mounted(ctx, each)
     waiting = await with_unpublished_work(ctx, ctx.lineage.children(place.id))
     return telling.guidance_for_the_top(event) + telling.left_over(event, waiting)
+
+
+async def _bring_back(ctx: Context, session: str) -> None:
+    """Those that its end put in the trash: their ignored files may be what a subagent goes on from."""
+    for each in sorted(ctx.lineage.with_the_trash(), key=lambda each: each.created):
+        if each.trashed and each.agent and each.agent.put_away and each.agent.session == session:
+            async with ctx.locks.hold(each.id, NAMES):
+                is_taken = ctx.lineage.named(ctx.lineage.sharing(ctx.lineage.root_of(each)), each.name)
+                if not is_taken and (each.parent == each.root or ctx.lineage.is_live(each.parent)):
+                    await ctx.lineage.save(
+                        replace(each, trashed=None, agent=replace(each.agent, put_away=False))
+                    )
 
 
 async def end_session(ctx: Context, key: str) -> None:
@@ -94,6 +109,8 @@ async def _put_away(ctx: Context, id: str) -> None:
     await unmount(ctx, Unmount(Address(as_path(b"/"), id=id), True))
     workspace = await capture_workspace(ctx, id)
     if not ctx.lineage.children(id) and not await trio.to_thread.run_sync(has_work, ctx, workspace):
+        assert workspace.agent
+        await ctx.lineage.save(replace(workspace, agent=replace(workspace.agent, put_away=True)), anyway=True)
         await discard_tree(ctx, workspace)
 
 
@@ -169,7 +186,9 @@ async def _mark(ctx: Context, id: str, *, to_report: bool) -> bool:
     workspace = ctx.lineage.if_live(id)
     if not workspace or not workspace.agent or workspace.agent.to_report == to_report:
         return False
-    await ctx.lineage.save(
-        replace(workspace, agent=replace(workspace.agent, to_report=to_report)), anyway=True
-    )
+    # A stop that is repeated, or that follows no edit, is no news.
+    if to_report and workspace.agent.stopped_at == workspace.tree.source_id:
+        return False
+    agent = replace(workspace.agent, to_report=to_report, stopped_at=workspace.tree.source_id)
+    await ctx.lineage.save(replace(workspace, agent=agent), anyway=True)
     return True

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 _HERE_DOCUMENT = re.compile(
@@ -15,6 +16,9 @@ _TOKEN = re.compile(
 )
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _KEYWORDS = frozenset(("{", "!", "if", "then", "else", "elif", "do", "while", "until", "time", "builtin"))
+_WRAPPERS = frozenset(("timeout", "env", "nice", "nohup", "command", "exec"))
+_WITH_A_PATTERN = frozenset(("grep", "egrep", "rg", "sed", "awk"))
+_WRITERS = frozenset(("mkdir", "mv", "rm", "rmdir", "tee", "touch", "truncate"))
 _SHELLS = frozenset(("sh", "bash", "dash", "zsh"))
 _MAX_DEPTH = 8
 
@@ -30,6 +34,42 @@ class Command(NamedTuple):
     words: list[Word]
     redirections: list[Word]
 
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.words[0].text) if self.words else ""
+
+    @property
+    def texts(self) -> list[Word]:
+        """The words that name no file, whatever they look like."""
+        words, git = self.words[1:], self.program == "git" and self.words[1:] and self.words[1].text
+        operands = [word for word in words[bool(git) :] if not word.text.startswith("-")]
+        is_a_symlink = self.program == "ln" and any(
+            re.fullmatch(r"-[^r-]*s[^r-]*", word.text) for word in words
+        )
+        if self.program in ("echo", "printf"):
+            return words
+        if self.program in _WITH_A_PATTERN or git == "grep" or (is_a_symlink and operands[1:]):
+            return operands[:1]
+        return [word for option, word in pairwise(words) if git and re.fullmatch(r"-\w*m", option.text)]
+
+    @property
+    def files(self) -> list[tuple[str, Word]]:
+        """Every other word and redirection, with the directory that it is seen from."""
+        found, directory, texts = (
+            [(self.directory, word) for word in self.redirections],
+            self.directory,
+            self.texts,
+        )
+        in_place = self.program == "sed" and any(word.text.startswith("-i") for word in self.words)
+        for previous, word in pairwise([Word("", False), *self.words]):
+            is_last = word is self.words[-1] and self.program in ("cp", "install", "ln")
+            writes = word is not self.words[0] and (self.program in _WRITERS or in_place or is_last)
+            if not any(word is text for text in texts):
+                found.append((directory, word._replace(is_written=writes)))
+            if previous.text == "-C" and self.program in ("git", "make", "tar", "go"):
+                directory = os.path.join(directory, word.text)
+        return found
+
 
 def commands(script: str, directory: str, env: Mapping[str, str], depth: int = 0) -> Iterator[Command]:
     command, outer, redirect = Command(directory, [], []), list[str](), ""
@@ -39,7 +79,8 @@ def commands(script: str, directory: str, env: Mapping[str, str], depth: int = 0
         elif token["word"]:
             text = _expanded(token[0], {**env, "PWD": directory})
             word = Word(text, token[0][0] in "'\"", ">" in redirect)
-            if redirect or command.words or text not in _KEYWORDS:
+            is_a_prefix = text in _KEYWORDS or text in _WRAPPERS or re.fullmatch(r"[\d.]+[smh]?", text)
+            if redirect or command.words or not is_a_prefix:
                 (command.redirections if redirect else command.words).append(word)
             redirect = ""
         elif token["end"]:

@@ -1,5 +1,7 @@
 """What agents are told."""
 
+import trio
+
 from cowfs.errors import Conflicted, CowfsError
 from cowfs.paths import show
 from cowfs.protocol.requests import Address, GetDiff, GetStatus, Publish
@@ -8,6 +10,7 @@ from mountd.hosts.events import Event
 from mountd.operations.diff import diff
 from mountd.operations.publish import publish
 from mountd.operations.status import status
+from mountd.operations.unpublished import refs_with_commits
 from mountd.records import Workspace, as_path
 
 _LINES = 15
@@ -56,6 +59,14 @@ async def report(ctx: Context, event: Event, workspace: Workspace) -> str:
         lines += [] if files else ["It changed no source file."]
         lines += ["Runs on exactly this state:", *map(str, state.runs)] if state.runs else []
         lines += [] if state.runs or not files else ["No test run is recorded for this state."]
+        if state.ignored_changed:
+            lines.append(
+                f"It changed {state.ignored_changed} ignored files, which a plain publish leaves there."
+            )
+        if refs := set(await trio.to_thread.run_sync(refs_with_commits, ctx, workspace)) - {"HEAD"}:
+            lines.append(
+                f"It has commits in {', '.join(sorted(refs))}, which are not checked out or published."
+            )
         if state.lost:
             lines.append(f"It lost {len(state.lost)} ignored files; see `{cowfs} status {name}`.")
         await publish(ctx, Publish(address, dry_run=True))

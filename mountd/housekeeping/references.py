@@ -1,5 +1,6 @@
 """Everything that the records, the roots' readers and the live overlays refer to."""
 
+import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -132,15 +133,19 @@ def _entries_in(value: object) -> Iterator[Entry]:
             yield from _entries_in(part)
 
 
-async def live_references(ctx: Context, workspace: Workspace) -> Live:
-    """From its provider; from its journal if there is none that answers. Raises Damaged."""
-    if provider := ctx.supervisor.running(workspace):
+async def live_references(ctx: Context, workspace: Workspace, *, hangs: bool) -> Live:
+    """From its provider; from its journal if there is none that answers."""
+    if not hangs and (provider := ctx.supervisor.running(workspace)):
         with trio.move_on_after(_ANSWER_TIMEOUT):
             try:
                 return Live(*await provider.call(calls.ListReferences(), tuple[list[Entry], set[str]]))
             except Fault:
                 pass
-    return await trio.to_thread.run_sync(replayed_references, ctx, workspace)
+    try:
+        return await trio.to_thread.run_sync(replayed_references, ctx, workspace)
+    except Damaged:
+        # Whatever a merge brought in is in that operation's record.
+        return Live([], {f"{workspace.id}/{name}" for name in os.listdir(ctx.home.workspace(workspace.id))})
 
 
 def replayed_references(ctx: Context, workspace: Workspace) -> Live:

@@ -40,6 +40,7 @@ async def stop(ctx: Context, *, upgrading: bool) -> Daemon:
         for workspace in ctx.lineage.workspaces():
             if workspace.mounted and not (upgrading and ctx.leases.on(workspace.id)):
                 nursery.start_soon(_stop, ctx, workspace, not upgrading)
+    ctx.spare.stop()
     return Daemon(None, [], ctx.upgrades.code)
 
 

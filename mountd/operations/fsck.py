@@ -41,7 +41,7 @@ class _Checker:
         for owner, damage in references.damage:
             self._report(owner, damage.cause)
         for digest in self._ctx.store.sizes():
-            self._report("nothing needs it", self._object(digest))
+            self._report("nothing that can be read refers to it", self._object(digest))
 
     def workspaces(self) -> list[Workspace]:
         # A damaged record has been reported by now.

@@ -11,16 +11,18 @@ import trio
 from cowfs.crashes import reach
 from cowfs.errors import Damaged, Fault
 from cowfs.protocol import provider as calls
-from cowfs.protocol.requests import Gc
+from cowfs.protocol.requests import Gc, GetDaemon
 from cowfs.protocol.results import Collected, Collection
 from cowfs.protocol.streams import explain
 from cowfs.root.keeper import total_key
 from cowfs.store import reserve
 from cowfs.store.store import Table, Write
+from mountd.capturing import present_trees
 from mountd.context import Context
 from mountd.housekeeping import files
 from mountd.housekeeping.expiry import Expiry
 from mountd.housekeeping.references import References, live_references
+from mountd.operations import daemon
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +34,16 @@ async def gc(ctx: Context, request: Gc) -> Collection:
     in_thread, dry_run = trio.to_thread.run_sync, request.dry_run
     async with ctx.locks.queue("gc"):
         references = References(ctx)
+        # A provider lets go of some scratch files only at a capture.
+        await present_trees(ctx, [each.id for each in ctx.lineage.workspaces() if not dry_run])
+        hanging = {
+            each.pid for each in (await daemon.status(ctx, GetDaemon())).providers if each.requests is None
+        }
         # The long part, beside other work. What that adds is found again below.
         expiry = await in_thread(partial(Expiry, ctx, now=request.now))
         await in_thread(references.of_records, lambda *key: key in expiry.gone)
         async with ctx.locks.alone():
-            collected = await _collect(ctx, references, request)
+            collected = await _collect(ctx, references, request, hanging)
             collected.append(await in_thread(partial(files.dead_mounts, ctx, dry_run=dry_run)))
         async with ctx.locks.hold():
             roots = {root.id for root in ctx.lineage.roots()} - set(expiry.roots if dry_run else ())
@@ -52,13 +59,14 @@ async def gc(ctx: Context, request: Gc) -> Collection:
     return Collection(collected, sum(each.bytes for each in collected), dry_run)
 
 
-async def _collect(ctx: Context, references: References, request: Gc) -> list[Collected]:
+async def _collect(ctx: Context, references: References, request: Gc, hanging: set[int]) -> list[Collected]:
     in_thread, dry_run = trio.to_thread.run_sync, request.dry_run
     expiry = await in_thread(partial(Expiry, ctx, now=request.now))
     scratch = await in_thread(files.scratch_files, ctx)
     await in_thread(references.of_records, lambda *key: key in expiry.gone)
     for workspace in expiry.workspaces:
-        await in_thread(references.of_live, workspace, await live_references(ctx, workspace))
+        hangs = bool((provider := ctx.supervisor.running(workspace)) and provider.pid in hanging)
+        await in_thread(references.of_live, workspace, await live_references(ctx, workspace, hangs=hangs))
     for owner, damage in references.damage:
         raise Damaged(f"gc cannot tell what {owner} needs: {damage.cause}")
     if not dry_run:

@@ -71,11 +71,13 @@ async def _bring_back(ctx: Context, parent: Place, operation: Operation) -> Undo
             if ctx.lineage.named(ctx.lineage.sharing(root), each.name):
                 raise Refused(f"there is another workspace named {each.name}", "discard that one first")
             check_mount_point(ctx, root, each.path, chosen=False)
-        generation = ctx.history.generation(workspaces[0], workspaces[0].tree)
+        generation, write = ctx.history.stored_generation(workspaces[0])
         event = ctx.history.event(parent, "undo", generation, undoing, f"of {operation.id}")
         marked = ctx.history.operation(root, replace(operation, undone=time.time()))
         result = Undone(workspaces[0].name, operation.kind, undoing, [])
-        await ctx.lineage.save(*workspaces, writes=[event, marked, *answer(result, workspaces[0].id)])
+        await ctx.lineage.save(
+            *workspaces, writes=[write, event, marked, *answer(result, workspaces[0].id)], anyway=True
+        )
     reach("undiscard.saved")
     for each in workspaces:
         if each.mounted:

@@ -4,6 +4,7 @@ import os
 import trio
 
 from cowfs.git.program import GitFailed
+from cowfs.paths import show
 from cowfs.protocol.requests import ListUnpublished
 from mountd.capturing import present_trees
 from mountd.context import Context
@@ -24,23 +25,27 @@ async def with_unpublished_work(ctx: Context, workspaces: list[Workspace]) -> li
 
 def has_work(ctx: Context, workspace: Workspace) -> bool:
     """As of its last capture, in files or in git."""
-    try:
-        return bool(ctx.differ(workspace).changes(workspace.base, workspace.tree)) or _has_commits(
-            ctx, workspace
-        )
-    except GitFailed:
-        return True
+    return bool(
+        ctx.differ(workspace).changes(workspace.base, workspace.tree) or refs_with_commits(ctx, workspace)
+    )
 
 
-def _has_commits(ctx: Context, workspace: Workspace) -> bool:
+def refs_with_commits(ctx: Context, workspace: Workspace) -> list[str]:
+    """Those that hold commits which the parent may lack."""
+    found = []
     for record in workspace.repositories:
         repository = ctx.git.repository(workspace, record)
         # Those that it inherited are packed, so these it has set itself.
         names = glob.glob(b"refs/heads/**", root_dir=record.git_dir, recursive=True)
         own = [name for name in (*names, b"refs/stash") if os.path.isfile(record.git_dir + b"/" + name)]
         known = [b"^" + commit for commit in (record.base.commit, *workspace.published.values()) if commit]
-        if repository.run(
-            "rev-list", "-1", "--ignore-missing", "HEAD", *own, *known, "--not", "--remotes", "--"
-        ):
-            return True
-    return False
+        for ref in (b"HEAD", *own):
+            try:
+                holds = repository.run(
+                    "rev-list", "-1", "--ignore-missing", ref, *known, "--not", "--remotes", "--"
+                )
+            except GitFailed:
+                holds = ref
+            if holds and (ref == b"HEAD" or ref != repository.branch()):
+                found.append(show(ref.removeprefix(b"refs/").removeprefix(b"heads/")))
+    return found

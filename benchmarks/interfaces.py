@@ -1,0 +1,143 @@
+"""Each command through the CLI, the API and MCP, and the hooks, on a small tree and on a large one."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from pathlib import Path
+from shlex import quote
+
+import cowfs
+from benchmarks.inputs import sh, ten_files
+from benchmarks.table import Table
+
+_COMMANDS = (
+    "fork",
+    "capture",
+    "status",
+    "diff",
+    "publish",
+    "rebase",
+    "undo",
+    "log",
+    "agents",
+    "exec",
+    "discard",
+)
+_EDITED = ("capture", "status", "publish")
+
+
+class _Mcp:
+    def __init__(self, tree: Path) -> None:
+        self.server = subprocess.Popen(
+            ["cowfs", "mcp"], cwd=tree, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        self._ids = count(1)
+        client = {"name": "bench", "version": "1"}
+        self._ask("initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client})
+        self._send({"method": "notifications/initialized"})
+
+    def call(self, command: str, operation: str) -> str:
+        arguments: dict[str, object] = {"operation": operation} if command == "undo" else {"name": "w"}
+        arguments = {} if command == "agents" else arguments
+        arguments |= {"command": ["true"]} if command == "exec" else {}
+        result = json.loads(self._ask("tools/call", {"name": command, "arguments": arguments}))["result"]
+        assert not result.get("isError"), result
+        if command == "exec":
+            runs = [json.loads(result["content"][0]["text"])["run"]]
+            self._ask("tools/call", {"name": "wait", "arguments": {"runs": runs}})
+        return str(result)
+
+    def _send(self, message: dict[str, object]) -> None:
+        assert self.server.stdin
+        os.write(self.server.stdin.fileno(), json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    def _ask(self, method: str, params: dict[str, object]) -> bytes:
+        assert self.server.stdout
+        self._send({"id": next(self._ids), "method": method, "params": params})
+        return self.server.stdout.readline()
+
+
+def _cli(tree: Path, command: str, operation: str) -> object:
+    words = {"undo": [operation], "agents": [], "exec": ["w", "--", "true"]}.get(command, ["w"])
+    return subprocess.run(["cowfs", command, *words], cwd=tree, check=True, capture_output=True)
+
+
+def _api(tree: Path, command: str, operation: str) -> object:
+    root = cowfs.open(tree)
+    special: dict[str, Callable[[], object]] = {
+        "fork": partial(root.fork, "w"),
+        "undo": partial(root.undo, operation),
+        "exec": partial(root.workspace("w").run, ["true"]),
+    }
+    return (special.get(command) or getattr(root.workspace("w"), command))()
+
+
+def commands(trees: dict[str, Path], rounds: int) -> str:
+    """With ten changed files, and one that the parent has added."""
+    table, servers = Table(), {tree: _Mcp(tree) for tree in trees.values()}
+    files = {tree: ten_files(tree) for tree in trees.values()}
+    for number in range(rounds + 1):
+        for size, tree in trees.items():
+            callers: dict[str, Callable[[str, str], object]] = {
+                "CLI": partial(_cli, tree),
+                "API": partial(_api, tree),
+            }
+            for interface, call in (callers | {"MCP": servers[tree].call}).items():
+                workspace, operation = cowfs.open(tree).workspace("w"), ""
+                for command in _COMMANDS:
+                    if command in _EDITED:
+                        sh(f"sed -i '$a {command}' {files[tree]}", workspace.path)
+                    if command == "rebase":
+                        assert sh(f"touch added; tail -qn1 {files[tree]}", tree) == "publish\n" * 10
+                        operation = workspace.log()[0].operation or ""
+                    start = time.perf_counter()
+                    call(command, operation)
+                    if number:
+                        table.add(command, f"{interface}, {size}", time.perf_counter() - start)
+                assert sh("rm added; git diff --stat", tree) == ""
+    for each in servers.values():
+        each.server.communicate()
+    return table.brief([f"{interface}, {size}" for interface in ("CLI", "API", "MCP") for size in trees])
+
+
+def hooks(trees: dict[str, Path], rounds: int) -> str:
+    table = Table()
+    for size, tree in trees.items():
+
+        def fire(
+            row: str, host: str, event: str, cwd: Path = tree, size: str = size, **fields: object
+        ) -> str:
+            payload = json.dumps({"session_id": size, "cwd": str(cwd), **fields}).encode()
+            start = time.perf_counter()
+            done = subprocess.run(
+                ["cowfs", "hook", host, event], input=payload, capture_output=True, check=True
+            )
+            table.add(row, size, time.perf_counter() - start)
+            assert b"deny" not in done.stdout
+            return done.stdout.decode()
+
+        for number in range(rounds):
+            start = time.perf_counter()
+            subprocess.run([sys.executable, "-c", "pass"], check=True, capture_output=True)
+            table.add("`python -c pass`", size, time.perf_counter() - start)
+            call = {"tool_name": "Bash", "tool_input": {"command": "make test"}, "tool_use_id": str(number)}
+            fire("the top agent's call", "claude-code", "PreToolUse", tree, size, **call)
+            mount = Path(
+                fire("a subagent starts", "claude-code", "WorktreeCreate", name=f"agent-{number}").strip()
+            )
+            sh(f"sed -i '$a hook' {ten_files(tree)}", mount)
+            call["agent_id"] = str(number)
+            fire("before its call, Claude Code", "claude-code", "PreToolUse", mount, size, **call)
+            fire("after its call", "claude-code", "PostToolUse", mount, size, **call)
+            fire("it stops", "claude-code", "SubagentStop", agent_id=str(number))
+            assert "10 files changed" in fire("its parent is told", "claude-code", "UserPromptSubmit")
+            sh(f"cowfs discard agent-{number}", tree)
+            fire("a subagent starts", "codex", "SubagentStart", agent_id=str(number))
+            fire("before its call, Codex", "codex", "PreToolUse", tree, size, **call)
+            sh(f"cowfs discard --force {quote(f'agent-{number}')}", tree)
+    return table.brief(list(trees))
