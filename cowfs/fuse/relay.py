@@ -49,7 +49,7 @@ MAX_TRANSFER = 1 << 20
 _MAX_LISTING = 128 << 10
 _WORKERS = 16
 # Waking a sleeping process costs more than most requests do.
-_SPIN = 100e-6
+_SPIN = 200e-6
 _TRIO_TURN = 2e-3
 
 
