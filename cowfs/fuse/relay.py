@@ -48,8 +48,9 @@ MAX_TRANSFER = 1 << 20
 # It must fit the socket's default buffer.
 _MAX_LISTING = 128 << 10
 _WORKERS = 16
-# Waking a sleeping process costs more than most requests do.
+# Waking a sleeping process costs more than most requests do. On a busy machine, polling costs more still.
 _SPIN = 200e-6
+_CORES = len(os.sched_getaffinity(0))
 _TRIO_TURN = 2e-3
 
 
@@ -75,6 +76,8 @@ class Relay:
         self._leader: object = None
         self._waiting = 0
         self._next_turn = 0.0
+        self._load = os.open("/proc/loadavg", os.O_RDONLY)
+        self._has_a_core = True
         self._kernel_flags: int | None = None
         self._gone = False
         self.requests = 0
@@ -123,7 +126,7 @@ class Relay:
                 continue
             if self._waiting or monotonic() > self._next_turn:
                 await trio.lowlevel.checkpoint()
-                self._next_turn = monotonic() + _TRIO_TURN
+                self._begin_turn()
             if not self._poll.poll(0):
                 await self._sleep()
             try:
@@ -180,7 +183,7 @@ class Relay:
     async def _sleep(self) -> None:
         poll = self._poll.poll
         if not self._waiting:
-            deadline = monotonic() + _SPIN
+            deadline = monotonic() + (_SPIN if self._has_a_core else 0)
             while monotonic() < deadline:
                 if poll(0):
                     return
@@ -188,7 +191,12 @@ class Relay:
             if poll(_TRIO_TURN * 1000):
                 return
         await trio.lowlevel.wait_readable(self._device)
+        self._begin_turn()
+
+    def _begin_turn(self) -> None:
         self._next_turn = monotonic() + _TRIO_TURN
+        runnable = int(os.pread(self._load, 100, 0).split()[3].partition(b"/")[0])
+        self._has_a_core = runnable <= _CORES + 1
 
     def _send(self, *parts: bytes | memoryview) -> None:
         # The request was given up, or the mount is going away, which the next read will show.
