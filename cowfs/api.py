@@ -2,7 +2,6 @@
 
 import builtins
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Self
 from msgspec.structs import replace
 
 from cowfs import client
+from cowfs.arguments import PathLike, absolute, check_timeout, default_timeout, path_list
 from cowfs.errors import CheckFailed, Refused
 from cowfs.home import INSIDE_EXEC, OWN_LEASE, Home
 from cowfs.paths import mentions, quote, show
@@ -20,8 +20,6 @@ from cowfs.protocol.requests import Address
 
 if TYPE_CHECKING:
     from cowfs.execution.process import Execution
-
-PathLike = str | os.PathLike[str]
 
 _CHECKS = 3
 _NOT_STARTED = 125
@@ -35,12 +33,9 @@ def open(
     timeout: float | None = None,
 ) -> "Place":
     """The root or workspace that holds `path`. With `root`, or `more` roots, `path` itself is the root."""
-    text = os.environ.get("COWFS_TIMEOUT") if timeout is None else None
-    if text and not (re.fullmatch(r"\d{0,9}\.?\d{1,9}", text) and (timeout := float(text))):
-        raise Refused(f"COWFS_TIMEOUT is {quote(text)}", "set it to a positive number of seconds")
-    _check_timeout(timeout)
+    check_timeout(timeout)
     try:
-        directory, others = _absolute(path), tuple(map(_absolute, more))
+        directory, others = absolute(path), tuple(map(absolute, more))
     except OSError:
         raise Refused("the current directory no longer exists", "`cd` to the project and try again") from None
     # It may be in a mount that has yet to come back.
@@ -50,35 +45,7 @@ def open(
         raise Refused(f"{show(directory)} does not exist", "name a directory of the project")
     device = directory.stat().st_dev if INSIDE_EXEC in os.environ else None
     address = Address(directory, None, None, root or bool(more), device, others, os.environ.get(OWN_LEASE))
-    return Place(Home.find(home), replace(address, timeout=timeout))
-
-
-def _current_directory() -> str:
-    try:
-        return os.getcwd()
-    except OSError:
-        # The mount that the caller stands in has been replaced.
-        if os.path.isabs(directory := os.environ.get("PWD", "")):
-            return directory
-        raise
-
-
-def _absolute(path: PathLike) -> Path:
-    if "\0" in os.fspath(path):
-        raise Refused(f"{show(path)} is not a path", "take the NUL character out")
-    path = os.path.expanduser(path)
-    return Path(os.path.realpath(path if os.path.isabs(path) else os.path.join(_current_directory(), path)))
-
-
-def _paths(paths: Sequence[PathLike]) -> list[Path]:
-    if isinstance(paths, str) or not all(map(os.fspath, paths)):
-        raise Refused("paths are a list, and none is empty", 'for everything, give "." or no path')
-    return [Path(path) for path in paths]
-
-
-def _check_timeout(timeout: float | None) -> None:
-    if timeout is not None and not timeout > 0:
-        raise Refused(f"the timeout is {timeout}", "give a positive number of seconds, or None")
+    return Place(Home.find(home), replace(address, timeout=timeout or default_timeout()))
 
 
 class Place:
@@ -100,7 +67,7 @@ class Place:
         allow_other: bool = False,
     ) -> "Fork":
         """Make a workspace from this place as it is now, or from `source`: a generation or a git revision."""
-        mount = None if at is None else _absolute(at)
+        mount = None if at is None else absolute(at)
         request = requests.Fork(self._address, name, mount, source, lazy, keep_all, allow_other, follow)
         forked = client.call(self._home, request, results.Forked)
         names_root = mentions(*map(os.fsencode, forked.roots)).search
@@ -192,7 +159,7 @@ class Place:
         paths: Sequence[PathLike] = (),
     ) -> results.Resolved:
         return client.call(
-            self._home, requests.Resolve(self._address, verb, step, _paths(paths)), results.Resolved
+            self._home, requests.Resolve(self._address, verb, step, path_list(paths)), results.Resolved
         )
 
 
@@ -219,7 +186,7 @@ class Workspace(Place):
         format: Literal["patch", "stat", "none"] = "patch",
     ) -> results.Diff:
         """Its own changes since its base, or since the workspace or generation `against`."""
-        request = requests.GetDiff(self._address, format, against, _paths(paths))
+        request = requests.GetDiff(self._address, format, against, path_list(paths))
         return client.call(self._home, request, results.Diff)
 
     def rebase(self, *, ignored: bool = False) -> results.Rebased:
@@ -234,7 +201,7 @@ class Workspace(Place):
 
     def restore(self, generation: str, paths: Sequence[PathLike] = ()) -> results.Restored:
         """Put its source files, or only `paths`, back to a generation."""
-        request = requests.Restore(self._address, generation, _paths(paths))
+        request = requests.Restore(self._address, generation, path_list(paths))
         return client.call(self._home, request, results.Restored)
 
     def publish(
@@ -248,7 +215,7 @@ class Workspace(Place):
         on_check: Callable[[str], None] = lambda command: None,
     ) -> results.Published:
         """Merge its changes into the parent. Conflicted, Held and CheckFailed mean that nothing changed."""
-        request = requests.Publish(self._address, dry_run, _paths(paths), include_ignored, discard, check)
+        request = requests.Publish(self._address, dry_run, path_list(paths), include_ignored, discard, check)
         return self._publish(request, on_check)
 
     def merge(self) -> results.Published:
@@ -293,7 +260,7 @@ class Workspace(Place):
         stderr: IO[Any] | None = None,
     ) -> results.Ran:
         """Run `command` in the workspace, which also covers the paths of the root and its other ancestors."""
-        _check_timeout(timeout)
+        check_timeout(timeout)
         with self.start(
             command, same_path=same_path, confine=confine, env=env, stdio=(stdin, stdout, stderr)
         ) as execution:
@@ -337,7 +304,7 @@ class Workspace(Place):
         """As `run`, but it goes on by itself and its output is kept. Returns the run's id."""
         from cowfs import running
 
-        _check_timeout(timeout)
+        check_timeout(timeout)
         variables = os.environ if env is None else env
         return running.detach(self._home, self._address, command, timeout, same_path, confine, variables)
 
@@ -351,7 +318,7 @@ class Workspace(Place):
     @contextmanager
     def lease(self, purpose: str = "a program", *, timeout: float | None = None) -> Iterator[None]:
         """Meanwhile it does not follow its parent, and is neither discarded nor published whole."""
-        _check_timeout(timeout)
+        check_timeout(timeout)
         id = self.locate().id
         lease = client.call(self._home, requests.TakeLease(self._address, purpose, timeout), str)
         try:
@@ -368,7 +335,7 @@ class Workspace(Place):
         return client.call(self._home, requests.Unmount(self._address, force), results.Located)
 
     def mount(self, at: PathLike | None = None) -> results.Located:
-        request = requests.Mount(self._address, None if at is None else _absolute(at))
+        request = requests.Mount(self._address, None if at is None else absolute(at))
         return client.call(self._home, request, results.Located)
 
     def discard(self, *, force: bool = False) -> results.Discarded:
