@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import against_peers, builds, inputs, interfaces, limits, merging
 from benchmarks.inputs import sh
 
-_PARTS = ("peers", "node", "builds", "interfaces", "merging", "limits")
+_PARTS = ("peers", "node", "builds", "interfaces", "merging", "depth", "limits")
 
 
 def main() -> None:
@@ -57,6 +57,7 @@ def main() -> None:
                 merging.many_agents(small, 5 * rounds),
                 merging.large_rebase(scratch, rounds),
             ],
+            "depth": lambda: [merging.depth(small, 3 * rounds)],
             "limits": lambda: [limits.measure(scratch)],
         }
         try:

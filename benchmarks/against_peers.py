@@ -76,7 +76,7 @@ def on_node_modules(tree: Path, scratch: Path, rounds: int) -> str:
         if not isinstance(peer, Worktree):
             step("first imports", IMPORTS)
             step("`rm -rf` the inherited node_modules", "rm -rf node_modules")
-        step("`npm ci`", f"npm ci --silent --offline --no-audit --cache {cache}; find node_modules | wc -l")
+        step("`npm ci`", f"npm ci --silent --offline --no-audit --cache {cache} && find node_modules | wc -l")
         sh(IMPORTS, peer.path)
         step("warm imports", IMPORTS)
         sh(f"{peer.discard()}; sync", tree)

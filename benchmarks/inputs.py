@@ -86,7 +86,9 @@ def large_file(directory: Path) -> Path:
 def javascript(directory: Path) -> Path:
     """npm's cache lies beside it, so that `npm ci` needs no network."""
     packages = "eslint@8 webpack@5 typescript@5 jest@29 date-fns@2 lodash@4 rxjs@7 core-js@3"
-    install = f"npm install --silent --no-audit --ignore-scripts --cache ../javascript-cache {packages}"
+    options = "--silent --no-audit --cache ../javascript-cache"
+    # `npm ci` asks the registry for other documents than `npm install` does.
+    install = f"npm install {options} {packages} && npm ci {options}"
     files = {".gitignore": "node_modules\n", "package.json": "{}\n", ".npmrc": "ignore-scripts=true\n"}
     return project(directory, "javascript", files, install)
 

@@ -1,8 +1,9 @@
-"""A rebase over many files, and `agents` over many workspaces."""
+"""A rebase over many files, `agents` over many workspaces, and work at a great depth."""
 
 import shutil
 from pathlib import Path
 
+import cowfs
 from benchmarks.inputs import sh
 from benchmarks.table import Table
 
@@ -51,3 +52,18 @@ def many_agents(tree: Path, rounds: int) -> str:
         assert sh("cowfs agents", tree).count("many-8") == 4 * (count > 1)
         sh("; ".join(f"cowfs discard many-{number}" for number in range(count)), tree)
     return table.markdown(["1 workspace", "32 workspaces"])
+
+
+def depth(tree: Path, rounds: int) -> str:
+    table, line = Table(), [cowfs.open(tree).fork()]
+    for _ in range(98):
+        line.append(line[-1].fork())
+    parents = {"depth 2": line[0].path, "depth 100": line[-1].path}
+    for number in range(rounds):
+        for column, parent in parents.items():
+            table.time("fork", column, "cowfs fork deep", parent)
+            sh(f"echo {number} > $(cowfs path deep)/new", parent)
+            for command in ("publish", "rebase", "discard"):
+                table.time(command, column, f"cowfs {command} deep", parent)
+    line[0].discard()
+    return table.brief(list(parents))
