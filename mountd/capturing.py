@@ -60,7 +60,10 @@ async def tree_if_readable(ctx: Context, id: str, *, flushed: bool = False) -> E
 
 def was_written(ctx: Context, workspace: Workspace) -> bool:
     """Since its last capture."""
-    return os.path.exists(f"{ctx.home.workspace(workspace.id)}/{segment_file(workspace.segment)}")
+    try:
+        return os.path.getsize(f"{ctx.home.workspace(workspace.id)}/{segment_file(workspace.segment)}") > 0
+    except FileNotFoundError:
+        return False
 
 
 async def present_trees(ctx: Context, ids: Iterable[str]) -> dict[str, Entry | None]:

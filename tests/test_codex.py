@@ -108,6 +108,7 @@ def test_where_sockets_are_forbidden_cowfs_uses_the_mailbox(box, host):
     sandbox = {"env": {"PYTHONPATH": str(box.path / "sandbox")}}
     box.write({"work": "x"}, start(host, "one"))
     assert box.sh("cowfs publish agent-one; cowfs fork own >&2; cat work", **sandbox) == "A\twork\nx"
+    box.sh("echo x > $(cowfs path own)/more")
     box.fork("foreign", cwd=box.path / "elsewhere")
     for words in (
         ["fork", "--at", box.path / "at"],
@@ -116,6 +117,7 @@ def test_where_sockets_are_forbidden_cowfs_uses_the_mailbox(box, host):
         ["-C", box.path / "sandbox", "fork"],
         ["-C", box.path / "elsewhere", "discard", "foreign"],
         ["publish", "own", "--branch", "new"],
+        ["publish", "own", "--check", "true"],
         ["gc", "--now"],
         ["daemon", "stop"],
     ):

@@ -165,3 +165,13 @@ def test_no_publish_writes_into_git_or_outside_or_carries_setuid(box):
     assert "\x1b" not in listing and "\\x1b[31m" in listing
     assert files_of(box.root / ".git") == git and files_of(outside) == {"file": (0o100644, b"outside")}
     assert box.sh("find . -mindepth 2 -iname .git; find . -perm /7000; cat link/file") == "inside\n"
+
+
+def test_what_is_past_a_limit_is_refused(box):
+    box.write({"sitecustomize.py": "from mountd import forking; forking.MAX_WORKSPACES = 1"}, box.path)
+    box.commit({"large": "line\n"})
+    mount = box.fork(env={"PYTHONPATH": str(box.path)})
+    assert "limit" in box.refused("fork", "second")
+    box.sh("echo parent >> large")
+    box.write({"large": b"child\n" * 11_200_000}, mount)
+    assert "too large to merge" in box.refused("publish", "w", code=1)

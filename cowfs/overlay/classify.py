@@ -77,7 +77,7 @@ class _Classifier:
     ) -> Entry:
         settled = previous and previous.is_dir and previous.content == entry.content
         if previous and settled and (not new_rules or (ignored and not previous.source_id)):
-            return replace(entry, source_id=previous.source_id)
+            return replace(entry, source_id=previous.source_id, holds_ignored=previous.holds_ignored)
         data = self._objects.get(entry.content.digest) if isinstance(entry.content, Stored) else None
         tree = dict(self._trees.children(entry)) if data is None else decode_tree(data)
         before, in_base = self._trees.children(previous), self._trees.children(base)

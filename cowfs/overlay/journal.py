@@ -109,7 +109,8 @@ class Journal:
                 scratch.delete(retired)
 
     def rotate(self) -> None:
-        if self._end[1]:
+        # A segment that is all torn tail is ended too.
+        if self._end[1] or self._scratch.size(self.name) > 0:
             self.append(End())
             self.close()
             self._begin(self.segment + 1)

@@ -96,7 +96,7 @@ class Differ:
         def safe(in_root: Entry | None, entry: Entry | None) -> bool:
             if entry is None or (in_root and in_root.content == entry.content):
                 return True
-            return not entry.is_dir and not isinstance(entry.content, InRoot)
+            return not entry.holds_ignored if entry.is_dir else not isinstance(entry.content, InRoot)
 
         for path, _, entry in self._walk(root, tree, safe):
             if entry and self.contents.is_lost(entry.content):
@@ -122,6 +122,9 @@ class Differ:
 
 
 def _untouched(one: Entry | None, other: Entry | None) -> bool:
+    """As far as ignored files go."""
+    if all(each.is_dir and not each.holds_ignored for each in (one, other) if each):
+        return True
     if one is None or other is None:
         return one is other
     return one.content == other.content and (one.is_dir or (one.mode, one.size) == (other.mode, other.size))

@@ -84,6 +84,8 @@ class Entry(Struct, array_like=True, gc=False, omit_defaults=True):
     # In a directory: whether anything below may name the place that it is in. See relocation.py.
     anchored: bool = False
     device: int = 0
+    # In a directory: whether an ignored file lies below, or one that a lazy fork did not read.
+    holds_ignored: bool = False
 
     @property
     def is_dir(self) -> bool:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cowfs.paths import join
 from cowfs.store.store import Store
-from cowfs.tree.entry import Entry, Stored, Tree
+from cowfs.tree.entry import STAND_IN_LENGTH, Entry, Stored, Tree
 
 decode_tree = msgspec.msgpack.Decoder(Tree).decode
 _encode = msgspec.msgpack.encode
@@ -45,6 +45,9 @@ def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
         source_id=blake3(_encode(sources)).digest() if sources else b"",
         nlink=2 + sum([S_ISDIR(entry.mode) for entry in tree.values()]),
         link=int(any([entry.link for entry in tree.values()])),  # noqa: C419
+        holds_ignored=any(
+            [e.holds_ignored or (len(e.source_id) <= STAND_IN_LENGTH and not e.is_dir) for e in tree.values()]  # noqa: C419
+        ),
         anchored=not _ANCHORS.isdisjoint(tree)
         or any([name.endswith(b".d") for name, entry in items if not entry.source_id])  # noqa: C419
         or any([is_anchored(e) for e in tree.values() if not S_ISREG(e.mode)]),  # noqa: C419

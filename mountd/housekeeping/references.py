@@ -9,6 +9,7 @@ import trio
 from msgspec.structs import astuple, replace
 
 from cowfs.errors import Damaged, Fault
+from cowfs.fuse import liveness
 from cowfs.overlay.overlay import Overlay
 from cowfs.protocol import provider as calls
 from cowfs.protocol.results import Event
@@ -141,11 +142,14 @@ async def live_references(ctx: Context, workspace: Workspace, *, hangs: bool) ->
                 return Live(*await provider.call(calls.ListReferences(), tuple[list[Entry], set[str]]))
             except Fault:
                 pass
+    every_file = {f"{workspace.id}/{name}" for name in os.listdir(ctx.home.workspace(workspace.id))}
     try:
-        return await trio.to_thread.run_sync(replayed_references, ctx, workspace)
+        live = await trio.to_thread.run_sync(replayed_references, ctx, workspace)
     except Damaged:
         # Whatever a merge brought in is in that operation's record.
-        return Live([], {f"{workspace.id}/{name}" for name in os.listdir(ctx.home.workspace(workspace.id))})
+        return Live([], every_file)
+    # One that is only slow may be filling a file that no record names yet.
+    return live._replace(files=every_file) if liveness.holder(ctx.home, workspace.id) else live
 
 
 def replayed_references(ctx: Context, workspace: Workspace) -> Live:

@@ -50,10 +50,16 @@ class _Checker:
         return []
 
     def workspace(self, workspace: Workspace) -> None:
+        def problems() -> set[str | None]:
+            entries = replayed_references(self._ctx, workspace).entries
+            return {self._content(each.content) for each in entries if isinstance(each.content, Written)} - {
+                None
+            }
+
         try:
-            for entry in replayed_references(self._ctx, workspace).entries:
-                if isinstance(entry.content, Written):
-                    self._report(workspace.name, self._content(entry.content))
+            # Twice, since its provider may have deleted a file just after the journal was read.
+            for problem in (found := problems()) and found & problems():
+                self._report(workspace.name, problem)
         except Damaged as damage:
             self._report(workspace.name, damage.cause)
         for record in workspace.repositories:

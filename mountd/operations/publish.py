@@ -58,7 +58,10 @@ async def _check_ready(ctx: Context, child: Workspace, request: Publish) -> None
 async def _attempt(ctx: Context, id: str, request: Publish, moved: list[bytes]) -> Publishing:
     planned = await plan_publish(ctx, id, ctx.lineage.workspace(id).tree, request, moved)
     approval = await check_holds(ctx, planned.child, planned.ours, planned.plan)
-    command = load_settings().check if request.check is None and not request.dry_run else request.check
+    default = "" if request.dry_run else load_settings().check
+    command = default if request.check is None else request.check
+    if request.address.sandboxed and (default or command) and planned.plan.steps:
+        raise Refused("a check cannot run in this sandbox", "publish from outside it")
     if command and planned.plan.steps and not planned.plan.conflicts:
         trial = await set_up_trial(ctx, planned, request)
         result = Publishing(None, trial, command)
