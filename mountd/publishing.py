@@ -139,7 +139,11 @@ def _warnings(ctx: Context, child: Workspace, touched: list[bytes]) -> list[str]
     one_sided = ctx.git.unpopulated(child).submodules
     added = ctx.git.git_files(child.tree).keys() - {record.prefix for record in child.repositories}
     return [
-        *(f"left {show(path)}, which {reason(path)}" for path in touched if left_out and left_out(path)),
+        *(
+            f"did not publish {show(path)}, which {reason(path)}"
+            for path in touched
+            if left_out and left_out(path)
+        ),
         *(f"left the submodule {show(prefix)}, which only one side has checked out" for prefix in one_sided),
         *(
             f"the new submodule {show(prefix)} comes as plain files; --branch hands it over as a submodule"

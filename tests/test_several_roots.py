@@ -24,7 +24,7 @@ def test_they_are_forked_and_published_together(box, both):
     assert "already a workspace" in box.refused("fork", "w")
     box.sh("echo x > stray; cowfs daemon stop", both)
     done = box.json("publish", "w", "--check", "grep child lib/text project/text", cwd=box.path)
-    assert "stray, which is in none of the roots" in done["warnings"][0]
+    assert "did not publish stray, which is in none of the roots" in done["warnings"][0]
     assert box.sh("grep -c child text link") == "text:1\nlink:1\n"
     box.cowfs("undo", done["operation"], cwd=box.path / "lib")
     assert box.sh("cat text link") == LINES * 2
