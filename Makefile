@@ -15,7 +15,7 @@ system:
 .venv/installed: pyproject.toml requirements.lock | system
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cowfs needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	"$(BIN)/pip" install -q -r requirements.lock
+	"$(BIN)/pip" install -q --no-deps -r requirements.lock
 	"$(BIN)/pip" install -q --no-deps --no-build-isolation -e .
 	touch $@
 
