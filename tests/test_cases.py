@@ -80,7 +80,7 @@ def test_deleting_20_000_inherited_files_reads_no_content(box):
     mount = box.fork()
     provider = psutil.Process(box.provider().pid)
     box.sh("mv tree moved; rm -rf moved", mount)
-    # The relay reads each request and reply twice; the files are 20 MB.
+    # Requests are read too; the files are 20 MB.
     assert provider.io_counters().read_chars < 19_000_000
     assert box.provider().requests < 4 * 20_000
     assert len(box.changes()) == 20_000

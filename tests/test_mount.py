@@ -171,6 +171,15 @@ def test_captures_beside_busy_writers_lose_nothing(box):
     assert files_of(workspace.fork().path) == files_of(plain)
 
 
+def test_a_touched_file_is_newer_than_one_written_before(box):
+    box.commit({"source": "", "output": ""})
+    mount = box.fork()
+    for _ in range(50):
+        (mount / "output").write_text("built")
+        os.utime(mount / "source")
+        assert (mount / "source").stat().st_mtime_ns > (mount / "output").stat().st_mtime_ns
+
+
 def test_names_that_are_too_long_are_refused(box):
     mount = box.fork()
     (mount / ("n" * 255)).touch()

@@ -6,46 +6,45 @@ from time import time_ns
 
 from pyfuse3 import FUSEError
 
-from cowfs.fuse.handler import Handlers, handler
+from cowfs.fuse import messages
+from cowfs.fuse.failures import handler
+from cowfs.fuse.handler import Handlers
+from cowfs.fuse.relay import MustWait
 from cowfs.tree.contents import Lost, NeedsGit
-from cowfs.tree.entry import InRoot
 
 _KEEP_SIZE = 1
 
 
 class DataHandlers(Handlers):
-    """The relay gives the inode as `fh`."""
+    def on_read(self, inode: int, request: memoryview) -> bytes:
+        node = self.nodes[inode]
+        offset, size = messages.extent(request)
+        try:
+            return self.overlay.read(node, offset, size)
+        except NeedsGit as needs:
+            extract = partial(self.overlay.contents.extract, needs.content)
+            raise MustWait(partial(self.relay.wait, extract)) from None
+        except Lost:
+            self.overlay.present(node)
+            raise
 
-    @handler
-    async def read(self, fh: int, off: int, size: int) -> bytes:
-        node = self.nodes[fh]
-        while True:
-            try:
-                return self.overlay.read(node, off, size)
-            except NeedsGit as needs:
-                await self.relay.wait(partial(self.overlay.contents.extract, needs.content))
-            except Lost:
-                self.overlay.present(node)
-                raise
+    def on_write(self, inode: int, request: memoryview) -> bytes:
+        node = self.nodes[inode]
+        offset, size = messages.extent(request)
+        self.keep_first(node)
+        self.overlay.write(node, offset, request[messages.DATA :], time_ns())
+        return messages.written(size)
 
-    @handler
-    async def write(self, fh: int, off: int, buf: bytes | memoryview) -> int:
-        node = self.nodes[fh]
-        if type(node.entry.content) is InRoot:
-            buf = bytes(buf)
-            await self.keep(node)
-        self.overlay.write(node, off, buf, time_ns())
-        return len(buf)
-
-    @handler
-    async def fallocate(self, inode: int, offset: int, length: int, mode: int) -> None:
+    def on_fallocate(self, inode: int, request: memoryview) -> bytes:
         """Only the size: as on other copy-on-write filesystems, no space is set aside."""
+        node = self.nodes[inode]
+        offset, size, mode = messages.fallocate(request)
         if mode & ~_KEEP_SIZE:
             raise FUSEError(errno.EOPNOTSUPP)
-        node = self.nodes[inode]
         if not mode:
-            await self.keep(node)
-            self.overlay.truncate(node, max(node.entry.size, offset + length), time_ns())
+            self.keep_first(node)
+            self.overlay.truncate(node, max(node.entry.size, offset + size), time_ns())
+        return b""
 
     @handler
     async def fsync(self, fh: int, datasync: bool) -> None:

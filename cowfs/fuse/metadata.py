@@ -2,62 +2,55 @@
 
 import errno
 import os
-import struct
 from collections.abc import Sequence
 from time import time_ns
 
-from pyfuse3 import EntryAttributes, FUSEError, RequestContext, SetattrFields, StatvfsData
+from pyfuse3 import FUSEError, RequestContext, StatvfsData
 
-from cowfs.fuse.handler import BLOCK_SIZE, FOREVER, Handlers, attributes, handler
+from cowfs.fuse import messages
+from cowfs.fuse.failures import handler
+from cowfs.fuse.handler import Handlers
+from cowfs.fuse.messages import ATIME, ATIME_NOW, GID, MODE, MTIME, MTIME_NOW, SIZE, UID
 from cowfs.overlay.overlay import NAME_MAX
 
 # What a tree's integers hold: the years 1678 to 2262. Like ext4, clamp to it.
 _TIME_LIMIT = (1 << 63) - 1
 _MAX_XATTR_BYTES = 64 << 10
-_pack = struct.Struct("=Q8x3Q3q3I6I4x").pack
 
 
-def _clamp(time: int) -> int:
-    return max(-_TIME_LIMIT, min(time, _TIME_LIMIT))
+def _time(seconds: int, fraction: int) -> int:
+    return max(-_TIME_LIMIT, min(seconds * 10**9 + fraction, _TIME_LIMIT))
 
 
 class MetadataHandlers(Handlers):
-    def packed_attributes(self, inode: int) -> bytes:
-        """As the kernel reads them. It asks after each change to a directory, and each read of a file."""
+    def on_getattr(self, inode: int, request: memoryview) -> bytes:
+        """The kernel asks after each change to a directory, and each read of a file."""
         if (node := self.nodes.get(inode)) is None:
             raise FUSEError(errno.ESTALE)
-        e = node.entry
-        seconds = e.atime // 10**9, e.mtime // 10**9, e.ctime // 10**9
-        fractions = e.atime % 10**9, e.mtime % 10**9, e.ctime % 10**9
-        owner = e.mode, e.nlink, e.uid, e.gid, e.device & 0xFFFFFFFF
-        return _pack(FOREVER, inode, e.size, e.blocks, *seconds, *fractions, *owner, BLOCK_SIZE)
+        return messages.attributes(node)
 
-    @handler
-    async def setattr(
-        self, inode: int, attr: EntryAttributes, fields: SetattrFields, fh: int | None, ctx: RequestContext
-    ) -> EntryAttributes:
-        node, overlay = self.nodes[inode], self.overlay
-        if fields.update_size and attr.st_size:
-            await self.keep(node)
-        now = time_ns()
-        if fields.update_size:
-            overlay.truncate(node, attr.st_size, now)
+    def on_setattr(self, inode: int, request: memoryview) -> bytes:
+        node, overlay, now = self.nodes[inode], self.overlay, time_ns()
+        caller, fields, size, atime, mtime, atime_ns, mtime_ns, mode, uid, gid = messages.setattr(request)
+        if fields & SIZE:
+            if size:
+                self.keep_first(node)
+            overlay.truncate(node, size, now)
         # Before an unprivileged write to a setuid file, the kernel sends a request with no field set.
-        empty = not (fields.update_size or fields.update_mode or fields.update_atime or fields.update_mtime)
-        if empty or fields.update_uid or fields.update_gid or (fields.update_size and ctx.uid):
+        if not fields & (SIZE | MODE | ATIME | MTIME) or fields & (UID | GID) or (fields & SIZE and caller):
             overlay.drop_privileges(node, now)
         entry = node.entry
-        old = entry.mode, entry.uid, entry.gid, entry.atime, entry.mtime
+        # The kernel's own "now" is coarse: a touched file would look older than one written before it.
         new = (
-            attr.st_mode if fields.update_mode else entry.mode,
-            attr.st_uid if fields.update_uid else entry.uid,
-            attr.st_gid if fields.update_gid else entry.gid,
-            _clamp(attr.st_atime_ns) if fields.update_atime else entry.atime,
-            _clamp(attr.st_mtime_ns) if fields.update_mtime else entry.mtime,
+            mode if fields & MODE else entry.mode,
+            uid if fields & UID else entry.uid,
+            gid if fields & GID else entry.gid,
+            now if fields & ATIME_NOW else _time(atime, atime_ns) if fields & ATIME else entry.atime,
+            now if fields & MTIME_NOW else _time(mtime, mtime_ns) if fields & MTIME else entry.mtime,
         )
-        if new != old or not fields.update_size:
+        if not fields & SIZE or new != (entry.mode, entry.uid, entry.gid, entry.atime, entry.mtime):
             overlay.set_attributes(node, *new, now)
-        return attributes(node)
+        return messages.attributes(node)
 
     @handler
     async def getxattr(self, inode: int, name: bytes, ctx: RequestContext) -> bytes:

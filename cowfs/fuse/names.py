@@ -2,37 +2,57 @@
 
 import errno
 import stat
-from collections.abc import Sequence
 from contextlib import suppress
 from time import time_ns
 
 import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError, ReaddirToken, RequestContext, readdir_reply
 
-from cowfs.fuse.handler import FOREVER, Handlers, attributes, handler
+from cowfs.fuse import messages
+from cowfs.fuse.failures import handler
+from cowfs.fuse.handler import Handlers
+from cowfs.fuse.messages import BLOCK_SIZE, BODY, FOREVER
 from cowfs.overlay.nodes import Node
 from cowfs.tree.entry import Entry
 
-# Inode 0 tells the kernel to remember that the name is missing.
-_MISSING = EntryAttributes()
-_MISSING.entry_timeout = FOREVER
 
-
-def _referenced(node: Node) -> EntryAttributes:
-    node.lookups += 1
-    return attributes(node)
+def attributes(node: Node) -> EntryAttributes:
+    entry = node.entry
+    result = EntryAttributes()
+    result.st_ino = node.id
+    result.entry_timeout = result.attr_timeout = FOREVER
+    result.st_mode = entry.mode
+    result.st_nlink = entry.nlink
+    result.st_uid = entry.uid
+    result.st_gid = entry.gid
+    result.st_rdev = entry.device
+    result.st_size = entry.size
+    result.st_blocks = entry.blocks
+    result.st_blksize = BLOCK_SIZE
+    result.st_atime_ns = entry.atime
+    result.st_mtime_ns = entry.mtime
+    result.st_ctime_ns = entry.ctime
+    return result
 
 
 class NameHandlers(Handlers):
-    @handler
-    async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
-        node = self.overlay.lookup(self.nodes[parent_inode], name)
-        return _referenced(node) if node else _MISSING
+    def on_lookup(self, inode: int, request: memoryview) -> bytes:
+        node = self.overlay.lookup(self.nodes[inode], request[BODY:-1].tobytes())
+        if node is None:
+            return messages.MISSING
+        node.lookups += 1
+        return messages.entry(node)
 
-    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
-        for inode, lookups in inode_list:
-            if node := self.nodes.get(inode):
-                self.overlay.forget(node, lookups)
+    def on_forget(self, inode: int, request: memoryview) -> None:
+        self._forget(inode, messages.forget(request)[0])
+
+    def on_batch_forget(self, inode: int, request: memoryview) -> None:
+        for each, lookups in messages.forgets(request[messages.FORGETS :]):
+            self._forget(each, lookups)
+
+    def _forget(self, inode: int, lookups: int) -> None:
+        if node := self.nodes.get(inode):
+            self.overlay.forget(node, lookups)
 
     @handler
     async def readdir(self, fh: int, start_id: int, token: ReaddirToken) -> None:
@@ -46,34 +66,35 @@ class NameHandlers(Handlers):
                 return
             node.lookups += 1
 
-    @handler
-    async def mknod(
-        self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
-    ) -> EntryAttributes:
-        return self._create(parent_inode, name, mode, b"", ctx, rdev)
+    def on_mknod(self, inode: int, request: memoryview) -> bytes:
+        uid, gid, mode, device = messages.mknod(request)
+        name = request[messages.NEW_NAME : -1].tobytes()
+        return messages.entry(self._create(inode, name, mode, b"", uid, gid, device))
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
-        return self._create(parent_inode, name, mode, b"", ctx)
+        return attributes(self._create(parent_inode, name, mode, b"", ctx.uid, ctx.gid))
 
     @handler
     async def symlink(
         self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
     ) -> EntryAttributes:
-        return self._create(parent_inode, name, stat.S_IFLNK | 0o777, target, ctx)
+        return attributes(self._create(parent_inode, name, stat.S_IFLNK | 0o777, target, ctx.uid, ctx.gid))
 
     def _create(
-        self, parent: int, name: bytes, mode: int, content: bytes, ctx: RequestContext, device: int = 0
-    ) -> EntryAttributes:
+        self, parent: int, name: bytes, mode: int, content: bytes, uid: int, gid: int, device: int = 0
+    ) -> Node:
         directory, now = self.nodes[parent], time_ns()
         inode = self.overlay.nodes.new_inode()
-        entry = Entry(mode, len(content), now, now, now, ctx.uid, ctx.gid, inode, 0, content, device=device)
+        entry = Entry(mode, len(content), now, now, now, uid, gid, inode, 0, content, device=device)
         inherits = directory.entry.mode & stat.S_ISGID
         if inherits:
             entry.gid = directory.entry.gid
         if stat.S_ISDIR(mode):
             entry.mode, entry.size, entry.nlink = mode | inherits, 4096, 2
-        return _referenced(self.overlay.create(directory, name, entry, now))
+        node = self.overlay.create(directory, name, entry, now)
+        node.lookups += 1
+        return node
 
     @handler
     async def readlink(self, inode: int, ctx: RequestContext) -> bytes:
@@ -86,13 +107,12 @@ class NameHandlers(Handlers):
         node = self.nodes[inode]
         await self.keep(node)
         self.overlay.link(node, self.nodes[new_parent_inode], new_name, time_ns())
-        return _referenced(node)
+        node.lookups += 1
+        return attributes(node)
 
-    @handler
-    async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
-        self.overlay.remove(self.nodes[parent_inode], name, time_ns())
-
-    rmdir = unlink
+    def on_remove(self, inode: int, request: memoryview) -> bytes:
+        self.overlay.remove(self.nodes[inode], request[BODY:-1].tobytes(), time_ns())
+        return b""
 
     @handler
     async def rename(

@@ -9,11 +9,11 @@ from typing import NoReturn
 
 import trio
 
-from cowfs.fuse import liveness, mounting
+from cowfs.fuse import liveness, messages, mounting
 from cowfs.fuse.data import DataHandlers
 from cowfs.fuse.metadata import MetadataHandlers
 from cowfs.fuse.names import NameHandlers
-from cowfs.fuse.relay import Relay
+from cowfs.fuse.relay import Direct, Relay
 from cowfs.home import Home
 from cowfs.overlay.freeze import Freezer
 from cowfs.overlay.nodes import Node
@@ -33,7 +33,20 @@ _LONGEST_WAIT = 600
 
 
 class _Operations(NameHandlers, DataHandlers, MetadataHandlers):
-    pass
+    def direct(self) -> dict[int, Direct]:
+        return {
+            messages.LOOKUP: self.on_lookup,
+            messages.FORGET: self.on_forget,
+            messages.BATCH_FORGET: self.on_batch_forget,
+            messages.MKNOD: self.on_mknod,
+            messages.UNLINK: self.on_remove,
+            messages.RMDIR: self.on_remove,
+            messages.GETATTR: self.on_getattr,
+            messages.SETATTR: self.on_setattr,
+            messages.READ: self.on_read,
+            messages.WRITE: self.on_write,
+            messages.FALLOCATE: self.on_fallocate,
+        }
 
 
 class _Mount:
@@ -59,7 +72,7 @@ class _Mount:
             if os.listdir(self._bare):
                 nursery.start_soon(trio.to_thread.run_sync, mounting.rescue, self._bare, self._mount)
             operations = _Operations(self.overlay, self.relay)
-            await self.relay.serve(operations, operations)
+            await self.relay.serve(operations, operations.direct())
             self.exit()
 
     def exit(self) -> NoReturn:

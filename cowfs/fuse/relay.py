@@ -1,10 +1,10 @@
 """Passing messages between /dev/fuse and pyfuse3, so that `open` need not be a request.
 
 Answering OPEN and OPENDIR with ENOSYS lets the kernel serve whatever it has cached with no request
-at all. But reads, writes and listings then arrive with handle 0, and pyfuse3 passes on the handle
-and not the inode. So pyfuse3 gets one end of a socket pair in place of the device, and the relay
-copies the inode into the handle on the way. What would not fit that socket, or has no handler in
-pyfuse3, the relay hands to the handlers itself: file data, GETATTR, FALLOCATE and BATCH_FORGET.
+at all. But listings then arrive with handle 0, and pyfuse3 passes on the handle and not the inode.
+So pyfuse3 gets one end of a socket pair in place of the device, and the relay copies the inode into
+the handle on the way. That way costs as much again as the rest of a request, and file data would not
+fit it, so the requests of messages.py go straight to their handlers.
 
 It runs in place of pyfuse3's own wait for its descriptor, so a request costs no trio tick. Of
 pyfuse3's worker tasks one leads and the rest are parked; a handler that must wait hands the lead on.
@@ -16,24 +16,22 @@ import os
 import select
 import socket
 import struct
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping
+from io import FileIO
 from time import monotonic
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import pyfuse3
 import trio
 
-T = TypeVar("T")
+from cowfs.fuse import messages
+from cowfs.fuse.failures import errno_of
+from cowfs.fuse.messages import GETXATTR, header, reply
 
-_GETATTR, _READ, _WRITE, _FSYNC, _GETXATTR, _INIT, _FSYNCDIR, _INTERRUPT = 3, 15, 16, 20, 22, 26, 30, 36
-_BATCH_FORGET, _FALLOCATE, _READDIRPLUS = 42, 43, 44
-_BY_HANDLE = frozenset((_FSYNC, _FSYNCDIR, _READDIRPLUS))
-_DIRECT = frozenset((_GETATTR, _READ, _WRITE, _GETXATTR, _INTERRUPT, _BATCH_FORGET, _FALLOCATE))
-# The request's number and inode; for data, also the offset and size.
-_about = struct.Struct("=8xQQ").unpack_from
-_range = struct.Struct("=48xQI").unpack_from
-_reply = struct.Struct("=IiQ").pack
+T = TypeVar("T")
+# From the inode and the whole request to the body of the reply, if there is to be one.
+Direct = Callable[[int, memoryview], bytes | None]
+
 _NOTIFY_INVAL_ENTRY = 3
 
 # Left on, a truncating open is never sent. Splice does not work on a socket. Nothing changes
@@ -54,18 +52,19 @@ _CORES = len(os.sched_getaffinity(0))
 _TRIO_TURN = 2e-3
 
 
-class Direct(Protocol):
-    async def read(self, fh: int, off: int, size: int) -> bytes: ...
-    async def write(self, fh: int, off: int, buf: bytes | memoryview) -> int: ...
-    async def fallocate(self, inode: int, offset: int, length: int, mode: int) -> None: ...
-    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None: ...
-    def packed_attributes(self, inode: int) -> bytes: ...
+class MustWait(Exception):
+    """Raised by a direct handler, which is called again after `job`."""
+
+    def __init__(self, job: Callable[[], Awaitable[object]]) -> None:
+        self.job = job
 
 
 class Relay:
     def __init__(self, device: int) -> None:
         self._device = device
         os.set_blocking(device, False)
+        # Unlike os.readv, it raises nothing when there is no request.
+        self._read: Callable[[memoryview], int | None] = FileIO(device, closefd=False).readinto
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         ours.setblocking(False)
         self._socket, self._theirs = ours.detach(), theirs.detach()
@@ -82,9 +81,9 @@ class Relay:
         self._gone = False
         self.requests = 0
 
-    async def serve(self, operations: pyfuse3.Operations, handlers: Direct) -> None:
+    async def serve(self, operations: pyfuse3.Operations, direct: Mapping[int, Direct]) -> None:
         """Returns once the filesystem is unmounted."""
-        self._handlers = handlers
+        self._direct = direct
         pyfuse3._wait_fuse_readable = self._next_request  # type: ignore[attr-defined]
         pyfuse3.init(operations, f"/dev/fd/{self._theirs}", set())
         await pyfuse3.main(max_tasks=_WORKERS)
@@ -103,11 +102,12 @@ class Relay:
     def invalidate_entry(self, directory: int, name: bytes) -> None:
         """Never from the serving thread: the kernel waits here for requests under way."""
         body = struct.pack("=QII", directory, len(name), 0) + name + b"\0"
-        self._send(_reply(16 + len(body), _NOTIFY_INVAL_ENTRY, 0), body)
+        self._send(reply(16 + len(body), _NOTIFY_INVAL_ENTRY, 0), body)
 
     async def _next_request(self) -> bool:
         """Pass on the reply that this task just made, then hand pyfuse3 one request."""
         buffer = self._buffer
+        size: int | None
         try:
             size = os.readv(self._socket, (buffer,))
         except BlockingIOError:
@@ -127,11 +127,9 @@ class Relay:
             if self._waiting or monotonic() > self._next_turn:
                 await trio.lowlevel.checkpoint()
                 self._begin_turn()
-            if not self._poll.poll(0):
-                await self._sleep()
             try:
-                size = os.readv(self._device, (buffer,))
-            except (BlockingIOError, FileNotFoundError):
+                size = self._read(buffer) or self._read_soon()
+            except FileNotFoundError:
                 continue
             except OSError as error:
                 if error.errno not in (errno.ENODEV, errno.ECONNABORTED):
@@ -139,59 +137,71 @@ class Relay:
                 self._gone = True
                 self._parked.unpark_all()
                 break
-            self.requests += 1
-            opcode = buffer[4]
-            if opcode in _DIRECT and (opcode != _GETXATTR or bytes(buffer[48:53]) != b"user."):
-                await self._answer(opcode, size)
+            if not size:
+                await trio.lowlevel.wait_readable(self._device)
+                self._begin_turn()
                 continue
-            if opcode in _BY_HANDLE:
-                buffer[40:48] = buffer[16:24]
-                if opcode == _READDIRPLUS and _range(buffer)[1] > _MAX_LISTING:
-                    struct.pack_into("=I", buffer, 56, _MAX_LISTING)
-            elif opcode == _INIT:
-                self._start_init()
-            os.write(self._socket, buffer[:size])
-            return True
+            self.requests += 1
+            opcode, unique, inode = header(buffer)
+            if direct := self._direct.get(opcode):
+                try:
+                    self._answer(direct, unique, inode, buffer[:size])
+                except MustWait as wait:
+                    # The buffer takes the next request meanwhile.
+                    await self._answer_after(wait, direct, unique, inode, memoryview(bytes(buffer[:size])))
+            elif opcode == GETXATTR and buffer[48:53].tobytes() != b"user.":
+                # The kernel asks for security.capability before each chown and each file's first write.
+                self._send(reply(16, -errno.ENODATA, unique))
+            elif opcode != messages.INTERRUPT:
+                self._pass_on(opcode, size)
+                return True
         return False
 
-    async def _answer(self, opcode: int, size: int) -> None:
-        """A handler that waits must first copy what it needs, since the buffer takes the next request."""
-        buffer, handlers = self._buffer, self._handlers
-        unique, inode = _about(buffer)
-        code, body = 0, b""
-        try:
-            if opcode == _READ:
-                body = await handlers.read(inode, *_range(buffer))
-            elif opcode == _GETATTR:
-                body = handlers.packed_attributes(inode)
-            elif opcode == _WRITE:
-                written = await handlers.write(inode, _range(buffer)[0], buffer[80:size])
-                body = written.to_bytes(4, sys.byteorder) + bytes(4)
-            elif opcode == _GETXATTR:
-                # The kernel asks for security.capability before each file's first write.
-                code = errno.ENODATA
-            elif opcode == _FALLOCATE:
-                await handlers.fallocate(inode, *struct.unpack_from("=QQI", buffer, 48))
-            else:
-                if opcode == _BATCH_FORGET:
-                    await handlers.forget(list(struct.iter_unpack("=QQ", buffer[48:size])))
-                return
-        except pyfuse3.FUSEError as error:
-            code = error.errno
-        self._send(_reply(16 + len(body), -code, unique), body)
+    def _pass_on(self, opcode: int, size: int) -> None:
+        buffer = self._buffer
+        if opcode == messages.READDIRPLUS:
+            buffer[40:48] = buffer[16:24]
+            struct.pack_into("=I", buffer, 56, min(messages.extent(buffer)[1], _MAX_LISTING))
+        elif opcode == messages.INIT:
+            self._start_init()
+        os.write(self._socket, buffer[:size])
 
-    async def _sleep(self) -> None:
-        poll = self._poll.poll
-        if not self._waiting:
-            deadline = monotonic() + (_SPIN if self._has_a_core else 0)
+    def _answer(self, direct: Direct, unique: int, inode: int, request: memoryview) -> None:
+        try:
+            body = direct(inode, request)
+        except MustWait:
+            raise
+        except Exception as error:
+            self._send(reply(16, -errno_of(error, direct.__name__), unique))
+        else:
+            if body is not None:
+                self._send(reply(16 + len(body), 0, unique), body)
+
+    async def _answer_after(
+        self, wait: MustWait, direct: Direct, unique: int, inode: int, request: memoryview
+    ) -> None:
+        while True:
+            try:
+                await wait.job()
+            except Exception as error:
+                return self._send(reply(16, -errno_of(error, direct.__name__), unique))
+            try:
+                return self._answer(direct, unique, inode, request)
+            except MustWait as again:
+                wait = again
+
+    def _read_soon(self) -> int | None:
+        """The size of a request that comes before trio's next turn is due."""
+        if self._waiting:
+            return None
+        read, buffer = self._read, self._buffer
+        if self._has_a_core:
+            deadline = monotonic() + _SPIN
             while monotonic() < deadline:
-                if poll(0):
-                    return
                 os.sched_yield()
-            if poll(_TRIO_TURN * 1000):
-                return
-        await trio.lowlevel.wait_readable(self._device)
-        self._begin_turn()
+                if size := read(buffer):
+                    return size
+        return read(buffer) if self._poll.poll(_TRIO_TURN * 1000) else None
 
     def _begin_turn(self) -> None:
         self._next_turn = monotonic() + _TRIO_TURN

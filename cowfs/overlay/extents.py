@@ -12,6 +12,9 @@ _end = itemgetter(1)
 def overwrite(content: Written, start: int, end: int, file: str, at: int) -> int:
     """Take bytes `start` to `end` from `file` at `at`. Returns how many of them were a hole."""
     extents = content.extents
+    if not extents and not content.limit:
+        extents.append((start, end, file, at))
+        return end - start
     # Neighbours that merely touch are included, so that they can be joined.
     first = bisect_left(extents, start, key=_end)
     last = bisect_right(extents, end, key=_start)

@@ -86,6 +86,7 @@ class Freezer:
                 in_use.update(file for _, _, file, _ in node.entry.content.extents)
             if node.scratch:
                 in_use.add(node.scratch)
+        self._overlay.scratch.close()
         self._overlay.scratch.delete(self.files - in_use)
         self._objects, self.files, self._written, self._directories = {}, set(), set(), set()
 

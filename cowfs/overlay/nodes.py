@@ -183,7 +183,9 @@ class Nodes:
         if node.entry.link and not node.entry.is_dir:
             self.dirty_links.add(node)
         node.dirty = True
-        self.mark_above(node)
+        for directory, _ in node.places:
+            if not directory.dirty:
+                self.mark_above(node)
 
     def mark_above(self, node: Node) -> None:
         for directory, _ in node.places:

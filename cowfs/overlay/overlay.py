@@ -292,13 +292,16 @@ class Overlay:
 
     def _wrote(self, node: Node, offset: int, size: int, file: str, at: int, now: int) -> None:
         entry = node.entry
-        holes = extents.overwrite(self._written(entry), offset, offset + size, file, at)
-        entry.size = max(entry.size, offset + size)
+        end = offset + size
+        holes = extents.overwrite(self._written(entry), offset, end, file, at)
+        if end > entry.size:
+            entry.size = end
         entry.blocks = min(entry.blocks - (-holes // 512), -(-entry.size // 512))
         self._touch(node, now)
 
     def _retire(self, node: Node) -> None:
         if node.scratch:
+            self.scratch.close()
             self.scratch.retired.append(node.scratch)
             self.on_retired()
         node.scratch, node.inline = None, 0

@@ -22,6 +22,8 @@ class Scratch:
         self.making: set[str] = set()
         # No longer needed once the record that says so is on the disk.
         self.retired: list[str] = []
+        # The one that was written last.
+        self._open: dict[str, int] = {}
 
     def name(self, file: str) -> str:
         return f"{self._workspace}/{file}"
@@ -49,12 +51,16 @@ class Scratch:
         return name
 
     def write(self, name: str, data: bytes | memoryview, offset: int) -> None:
-        fd = os.open(self.path(name), os.O_WRONLY)
-        try:
-            write_all(fd, data, offset)
-        finally:
-            os.close(fd)
+        if name not in self._open:
+            self.close()
+            self._open[name] = os.open(self.path(name), os.O_WRONLY)
+        write_all(self._open[name], data, offset)
         self.unsynced.add(name)
+
+    def close(self) -> None:
+        """Before a written file may be deleted, or its space would stay taken."""
+        while self._open:
+            os.close(self._open.popitem()[1])
 
     def size(self, name: str) -> int:
         try:

@@ -1,0 +1,45 @@
+"""Any exception but FUSEError would end the mount. One failed request is one EIO and one log entry."""
+
+import errno
+import functools
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar
+
+from pyfuse3 import FUSEError
+
+from cowfs.errors import Damaged
+from cowfs.overlay.overlay import Rejected
+from cowfs.tree.contents import Lost
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+_PASSED_ON = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EFBIG)
+
+
+def errno_of(error: Exception, request: str) -> int:
+    if isinstance(error, FUSEError):
+        return error.errno
+    if isinstance(error, OSError) and (isinstance(error, Rejected) or error.errno in _PASSED_ON):
+        return error.errno or errno.EIO
+    if isinstance(error, Damaged):
+        log.error("%s failed: %s", request, error)
+    elif not isinstance(error, Lost):
+        log.exception("%s failed", request)
+    return errno.EIO
+
+
+def handler(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """For those that pyfuse3 calls."""
+
+    @functools.wraps(method)
+    async def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await method(*args, **kwargs)
+        except Exception as error:
+            raise FUSEError(errno_of(error, method.__name__)) from None
+
+    return guarded
