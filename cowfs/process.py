@@ -18,5 +18,6 @@ def configure_service() -> None:
     sys.setrecursionlimit(50_000)
     # Nearly all objects are long-lived entries and nodes, which frequent collections only slow down.
     gc.set_threshold(100_000, 50, 100)
+    gc.enable()
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 1 << 16), hard))

@@ -1,6 +1,7 @@
 """Started by a client, which waits for one reply on our standard output."""
 
 import fcntl
+import gc
 import os
 import sys
 
@@ -19,6 +20,8 @@ def main() -> None:
     fcntl.flock(os.open(home.lock, os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     spare = Spare(home)
 
+    # Imports make no garbage.
+    gc.disable()
     # Only now, so that the spare's imports run beside ours.
     from mountd.daemon import run
 

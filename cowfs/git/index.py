@@ -2,14 +2,16 @@
 
 import os
 import re
-from concurrent.futures import Executor
+from binascii import unhexlify
+from concurrent.futures import Executor, Future
+from functools import cached_property
 
 from cowfs.git.pool import Pool
 from cowfs.git.repository import Repository
 
 # git does not promise this format. If it changes, nothing matches and files are hashed instead.
 _ENTRY = re.compile(
-    rb"100\d+ (\w+) 0\t([^\0]+)\0  ctime: (\S+\n  mtime: \S+)\n  dev: \d+\tino: (\d+)\n.*\n  size: (\d+)"
+    rb"100... ([^ ]+) 0\t([^\0]+)\0  ctime: (.+\n  mtime: .+)\n  dev: [^\t]+\tino: (.+)\n.+\n  size: ([^\t]+)"
 )
 # Line-end conversion is absent because it always changes the size.
 _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
@@ -20,18 +22,27 @@ class Index:
     """Its answers are claims until `refuted` has been asked; the slow checks run meanwhile."""
 
     def __init__(self, repository: Repository, pool: Pool, executor: Executor) -> None:
-        filled = executor.submit(pool.fill, repository)
         self._written = os.stat(repository.index).st_mtime_ns
-        rows = _ENTRY.findall(repository.run("ls-files", "-z", "--stage", "--debug"))
-        self._rows = {row[1]: row for row in rows}
+        self._listing = executor.submit(repository.run, "ls-files", "-z", "--stage", "--debug")
+        self._filled = executor.submit(pool.fill, repository)
+        self._repository, self._pool, self._executor = repository, pool, executor
+        self._checks: list[Future[list[bytes]]] = []
+
+    @cached_property
+    def _rows(self) -> dict[bytes, tuple[bytes, ...]]:
+        rows = _ENTRY.findall(self._listing.result())
+        del self._listing
 
         def unlike_their_blobs() -> list[bytes]:
-            filled.result()
-            sizes = pool.sizes([row[0] for row in rows])
+            self._filled.result()
+            sizes = self._pool.sizes([row[0] for row in rows])
             return [row[1] for row, size in zip(rows, sizes, strict=True) if row[4] != size]
 
-        self._unlike = executor.submit(unlike_their_blobs)
-        self._converted = executor.submit(repository.run, "ls-files", "-z", "--", _CONVERTED)
+        def converted() -> list[bytes]:
+            return self._repository.run("ls-files", "-z", "--", _CONVERTED).split(b"\0")[:-1]
+
+        self._checks = [self._executor.submit(check) for check in (unlike_their_blobs, converted)]
+        return {row[1]: row for row in rows}
 
     def clean_blob(self, path: bytes, found: os.stat_result) -> bytes | None:
         """The file's blob id, if it has not been touched since git looked at it."""
@@ -42,14 +53,14 @@ class Index:
             return None
         times = b"%d:%d\n  mtime: %d:%d" % (divmod(ctime, 10**9) + divmod(found.st_mtime_ns, 10**9))
         if row[2] == times and int(row[3]) == found.st_ino & _LOW and int(row[4]) == found.st_size:
-            return bytes.fromhex(row[0].decode())
+            return unhexlify(row[0])
         return None
 
     def likely_blob(self, path: bytes, size: int) -> bytes | None:
         """The blob id that the file has if only its stat data changed."""
         row = self._rows.get(path)
-        return bytes.fromhex(row[0].decode()) if row and int(row[4]) == size else None
+        return unhexlify(row[0]) if row and int(row[4]) == size else None
 
     def refuted(self) -> set[bytes]:
         """Paths whose blob is not in the pool, or may differ from the working bytes."""
-        return {*self._unlike.result(), *self._converted.result().split(b"\0")[:-1]}
+        return {path for check in self._checks for path in check.result()}

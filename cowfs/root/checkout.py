@@ -35,10 +35,11 @@ class Checkout:
         listing = self.repository.run("ls-files", "-z")
         if listing != self._listing:
             names = listing.split(b"\0")[:-1]
-            tracked = {join(self.prefix, name) for name in names} if self.prefix else set(names)
+            paths = [join(self.prefix, name) for name in names] if self.prefix else names
+            tracked = set(paths)
             if marks:
                 for path in tracked ^ self.tracked:
                     marks.at(path)
             self.tracked, self._listing = tracked, listing
-            self.holds_tracked = {path.rpartition(b"/")[0] for path in tracked}
+            self.holds_tracked = {path.rpartition(b"/")[0] for path in paths}
         self._index = index

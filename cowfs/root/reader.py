@@ -1,7 +1,6 @@
 """A root's present tree, at the cost of what changed since the last look."""
 
 import fnmatch
-import heapq
 import os
 import re
 from collections import Counter
@@ -11,13 +10,10 @@ from contextlib import ExitStack
 from cowfs.linux import directory_identity
 from cowfs.mappings import shared_mappings
 from cowfs.paths import within
-from cowfs.root.keeper import Keeper, Offer
+from cowfs.root.keeper import Keeper
 from cowfs.root.scan import Scan, Surroundings
 from cowfs.root.watcher import Marks
-from cowfs.tree.entry import Entry, InRoot
-
-# inotify misses writes through a hard link made from outside, most likely to a file in use.
-_LATELY = 64
+from cowfs.tree.entry import Entry
 
 
 class Reader:
@@ -31,7 +27,7 @@ class Reader:
         self.unsettled = set(unsettled)
         self._identity: tuple[int, int] | None = None
         self._exclude: Sequence[str] = ()
-        self._lately: dict[bytes, int] = {}
+        self._lately: list[bytes] = []
         self._linked: dict[bytes, Entry] = {}
 
     @property
@@ -76,9 +72,11 @@ class Reader:
         with ExitStack() as stack:
             scan = Scan(self.root, self.exclude, mapped, lazy, stack)
             tree = scan.run(self.tree, marks)
-            if not marks.whole and (others := self._other_names(scan, tree)):
+            if not marks.whole and (others := self._other_names(scan.findings.linked, tree)):
                 tree = scan.run(tree, others)
-        self._remember(scan)
+        found = scan.findings
+        self.unsettled, self._linked, self._lately = found.unsettled, found.linked, found.lately
+        self.keeper.offer(found.offers)
         self.tree = tree
         return tree
 
@@ -86,9 +84,8 @@ class Reader:
         top = self.root.path.rstrip(b"/") + b"/"
         return {m.path[len(top) :] for m in shared_mappings() if within(m.path, top)}
 
-    def _other_names(self, scan: Scan, tree: Entry) -> Marks | None:
+    def _other_names(self, linked: dict[bytes, Entry], tree: Entry) -> Marks | None:
         """A write or a new link is reported under one name, but changes the file under all of them."""
-        linked = {path: entry for path, entry, _ in scan.seen if entry.link}
         names = Counter(entry.inode for entry in linked.values())
         inodes = {
             entry.inode
@@ -104,14 +101,3 @@ class Reader:
             if entry.inode in inodes and path not in linked:
                 marks.at(path)
         return marks
-
-    def _remember(self, scan: Scan) -> None:
-        self.unsettled = scan.unsettled
-        self._linked = {path: entry for path, entry, _ in scan.seen if entry.link}
-        changed = [(entry.ctime, path) for path, entry, _ in scan.seen if entry.source_id]
-        self._lately = {path: ctime for ctime, path in heapq.nlargest(_LATELY, changed)}
-        self.keeper.offer(
-            Offer(entry.content, source=bool(entry.source_id), loose=not inside)
-            for _, entry, inside in scan.seen
-            if isinstance(entry.content, InRoot) and not entry.content.blob
-        )

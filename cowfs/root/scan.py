@@ -17,6 +17,7 @@ from cowfs.git.repository import Repository, stamp
 from cowfs.paths import STAGING, is_git, show
 from cowfs.root import files
 from cowfs.root.checkout import Checkout
+from cowfs.root.findings import Findings
 from cowfs.root.watcher import Marks, Watcher
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot, Tree
@@ -70,13 +71,11 @@ class Scan:
         self._stack = stack
         self._rules: dict[Checkout, IgnoreRules] = {}
         self._indexes: dict[Checkout, Index] = {}
-        self._claimed: set[bytes] = set()
+        self._claimed: list[bytes] = []
         self._refuted: set[bytes] = set()
         self._stored_cost = 0
         self._recent = files.file_clock() - 10**9
-        # Every file that was looked at, with whether its directory is ignored as a whole.
-        self.seen: list[tuple[bytes, Entry, bool]] = []
-        self.unsettled: set[bytes] = set()
+        self.findings = Findings()
 
     def run(self, old: Entry | None, marks: Marks) -> Entry:
         if old is None:
@@ -93,7 +92,7 @@ class Scan:
         for checkout, index in self._indexes.items():
             prefix = checkout.prefix + b"/" if checkout.prefix else b""
             self._refuted.update(prefix + path for path in index.refuted())
-        refuted = self._refuted & self._claimed
+        refuted = self._refuted.intersection(self._claimed) if self._refuted else set()
         self._claimed.clear()
         return refuted
 
@@ -151,7 +150,7 @@ class Scan:
                     written = mark is not None and mark.written
                     if entry := self._file(child, stat, previous, checkout, is_ignored, written):
                         tree[name] = entry
-                        self.seen.append((child, entry, context.ignored))
+                        self.findings.note(child, entry, context.ignored)
                 elif previous and is_ignored and not (whole or mark or previous.source_id):
                     tree[name] = previous
                 else:
@@ -198,7 +197,11 @@ class Scan:
         work_tree = self._top + path if path else self._root.path
         repository = Repository.at(work_tree) if possible else None
         if repository:
-            self._root.checkouts[path] = Checkout(self._root.path, path, repository)
+            # First, so that git lists it while the checkout is being read.
+            index = self._open_index(repository)
+            checkout = self._root.checkouts[path] = Checkout(self._root.path, path, repository)
+            if index:
+                self._indexes[checkout] = index
         else:
             self._root.checkouts.pop(path, None)
 
@@ -225,11 +228,11 @@ class Scan:
         unchanged = old is not None and files.unchanged(old, found)
         if old and unchanged and not written and (ignored or old.source_id):
             return replace(old, source_id=b"") if ignored and old.source_id else old
-        absolute = self._top + path
         if S_ISREG(mode):
             if ignored:
                 return self._ignored_file(path, found, path in self._mapped or unchanged)
             return self._source_file(path, found, checkout, path in self._mapped or (unchanged and written))
+        absolute = self._top + path
         if S_ISLNK(mode):
             target = os.readlink(absolute)
             entry = replace(files.make_entry(absolute, found, target), size=len(target))
@@ -253,7 +256,7 @@ class Scan:
                 if likely and files.holds_blob(self._top + path, found, self._root.algorithm, likely):
                     blob = likely
             if blob:
-                self._claimed.add(path)
+                self._claimed.append(path)
                 return self._in_root(path, found, blob)
         if self._lazy and checkout.repository is None and found.st_size and not stat_misleads:
             entry = self._in_root(path, found, b"")
@@ -269,16 +272,17 @@ class Scan:
 
     def _index(self, checkout: Checkout, size: int) -> Index | None:
         self._stored_cost += max(size, _FILE_COST)
-        repository = checkout.repository
+        if index := self._open_index(checkout.repository):
+            self._indexes[checkout] = index
+        return index
+
+    def _open_index(self, repository: Repository | None) -> Index | None:
         if self._stored_cost < _INDEX_COST or not repository or repository.algorithm != self._root.algorithm:
             return None
         if stamp(repository.index) is None:
             return None
         executor = self._stack.enter_context(ThreadPoolExecutor(3))
-        self._indexes[checkout] = Index(
-            repository, self._root.contents.pool(self._root.id, repository.algorithm), executor
-        )
-        return self._indexes[checkout]
+        return Index(repository, self._root.contents.pool(self._root.id, repository.algorithm), executor)
 
     def _in_root(self, path: bytes, found: os.stat_result, blob: bytes) -> Entry:
         if found.st_ctime_ns >= self._recent:
@@ -293,7 +297,7 @@ class Scan:
             root.contents, root.algorithm, self._top + path, mapped=path in self._mapped
         )
         if not settled:
-            self.unsettled.add(path)
+            self.findings.unsettled.add(path)
         return entry
 
     def _failed(self, path: bytes, error: OSError, ignored: bool) -> None:

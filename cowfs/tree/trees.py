@@ -32,25 +32,32 @@ def is_build_directory(names: Container[bytes]) -> bool:
 
 def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
     """The entry of `directory` holding exactly `tree`, and the object that it names."""
-    items = sorted(tree.items())
-    data = _encode(dict(items))
-    sources = [
-        (name, 0 if S_ISDIR(entry.mode) else entry.mode & ~0o7000, entry.source_id)
-        for name, entry in items
-        if entry.source_id
-    ]
+    ordered = {name: tree[name] for name in sorted(tree)}
+    data = _encode(ordered)
+    sources, directories = [], 0
+    linked, holds_ignored, anchored = False, False, not _ANCHORS.isdisjoint(tree)
+    for name, entry in ordered.items():
+        mode, source_id = entry.mode, entry.source_id
+        if entry.link:
+            linked = True
+        if is_dir := S_ISDIR(mode):
+            directories += 1
+        if source_id:
+            sources.append((name, 0 if is_dir else mode & ~0o7000, source_id))
+        elif name.endswith(b".d"):
+            anchored = True
+        if entry.holds_ignored or (len(source_id) <= STAND_IN_LENGTH and not is_dir):
+            holds_ignored = True
+        if not S_ISREG(mode) and is_anchored(entry):
+            anchored = True
     sealed = replace(
         directory,
         content=Stored(blake3(data).digest()),
         source_id=blake3(_encode(sources)).digest() if sources else b"",
-        nlink=2 + sum([S_ISDIR(entry.mode) for entry in tree.values()]),
-        link=int(any([entry.link for entry in tree.values()])),  # noqa: C419
-        holds_ignored=any(
-            [e.holds_ignored or (len(e.source_id) <= STAND_IN_LENGTH and not e.is_dir) for e in tree.values()]  # noqa: C419
-        ),
-        anchored=not _ANCHORS.isdisjoint(tree)
-        or any([name.endswith(b".d") for name, entry in items if not entry.source_id])  # noqa: C419
-        or any([is_anchored(e) for e in tree.values() if not S_ISREG(e.mode)]),  # noqa: C419
+        nlink=2 + directories,
+        link=int(linked),
+        holds_ignored=holds_ignored,
+        anchored=anchored,
     )
     return sealed, data
 
