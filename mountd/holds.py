@@ -1,5 +1,6 @@
 """Publishes that wait for a person, and that person's answer."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 
@@ -7,9 +8,8 @@ import msgspec
 import trio
 from blake3 import blake3
 
-from cowfs.errors import Held
+from cowfs.errors import Fault, Held
 from cowfs.git.private import BASE_INDEX
-from cowfs.git.program import GitFailed
 from cowfs.git.repository import Repository
 from cowfs.merge.plan import Plan
 from cowfs.merge.renames import Side
@@ -80,7 +80,7 @@ def _taken_back(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> It
                 own = side.added[renamed] if renamed else None
             if local not in committed:
                 gone += [local] if inherited and not own else []
-            elif own and _lacks_the_edits(ctx, private, committed[local], inherited, own):
+            elif own and _lacks_the_edits(ctx, child.root, private, committed[local], inherited, own):
                 yield f"takes back the parent's uncommitted edits to {show(path)}"
         # Deleting a new file is ordinary work, unless git did it.
         by_git = private.blobs(b"refs/stash^3", gone) | private.blobs(b"", gone, index=BASE_INDEX)
@@ -94,7 +94,7 @@ def _file(entry: Entry | None) -> Entry | None:
 
 
 def _lacks_the_edits(
-    ctx: Context, private: Repository, committed: bytes, inherited: Entry | None, own: Entry
+    ctx: Context, root: str, private: Repository, committed: bytes, inherited: Entry | None, own: Entry
 ) -> bool:
     if inherited and inherited.source_id == committed:
         return False
@@ -103,24 +103,32 @@ def _lacks_the_edits(
     if max(inherited.size, own.size) > MAX_TEXT or inherited.source_id == own.source_id:
         return False
     try:
-        old = private.run("cat-file", "blob", committed.hex())
-    except GitFailed:
+        with ctx.contents.pool(root, private.algorithm).extract(committed, ctx.home.temporary) as file:
+            old = os.pread(file.fileno(), MAX_TEXT, 0)
+    except Fault:
         return False
     edited, now = ctx.contents.whole(inherited), ctx.contents.whole(own)
     if any(map(is_binary, (old, edited, now))):
+        return False
+    before, inherited_lines, lines = (
+        Counter(filter(bytes.strip, t.splitlines())) for t in (old, edited, now)
+    )
+    added, removed = inherited_lines - before, before - inherited_lines
+    are_back = [lines[line] > inherited_lines[line] for line in removed]
+    # The usual case, which needs no git process.
+    if (
+        (added or removed)
+        and not any(are_back)
+        and all(lines[each] >= inherited_lines[each] for each in added)
+    ):
         return False
     # Taking the inherited edits out changes nothing if they are gone already.
     if merge_text(edited, old, now, ("", "")) == (now, True):
         return True
     # The workspace has written next to them, so that only the lines themselves can tell.
-    before, inherited_lines, lines = (
-        Counter(filter(bytes.strip, t.splitlines())) for t in (old, edited, now)
-    )
-    added, removed = inherited_lines - before, before - inherited_lines
     if any(lines[line] > before[line] for line in added):
         return False
-    are_back = bool(removed) and all(lines[line] > inherited_lines[line] for line in removed)
-    return are_back or (bool(added) and _was_reset(private))
+    return (bool(removed) and all(are_back)) or (bool(added) and _was_reset(private))
 
 
 def _was_reset(private: Repository) -> bool:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from typing import NoReturn
 
@@ -52,7 +53,8 @@ _EXIT_CODES = {CheckFailed: 1, Conflicted: 1, Held: 1, Refused: 2, Fault: 3}
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str | None, epilog: str, usage: str | None = None) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
+        # Without a width, every command would import shutil to ask for the terminal's.
+        formatter = partial(argparse.RawDescriptionHelpFormatter, width=100)
         super().__init__(prog, usage, description, epilog, formatter_class=formatter, allow_abbrev=False)
         self.add_argument("--json", action="store_true", help="print one JSON document")
 

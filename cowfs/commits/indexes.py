@@ -27,6 +27,13 @@ def _scratch_copy(objects: Objects, git_dir: bytes, name: bytes) -> bytes:
     return scratch + b"/index"
 
 
+def are_equal(one: bytes, other: bytes) -> bool:
+    """Much quicker than asking git for their trees."""
+    with suppress(FileNotFoundError), open(one, "rb") as first, open(other, "rb") as second:
+        return first.read() == second.read()
+    return False
+
+
 def tree_of(objects: Objects, git_dir: bytes, name: bytes) -> bytes | None:
     """None if it has unmerged entries."""
     try:

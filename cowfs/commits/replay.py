@@ -37,7 +37,10 @@ def plan(
     private, target, tag = inheritance.private, parent.head(), os.urandom(4).hex().encode()
     git_dir, where, own = private.git_dir, show(private.work_tree), private.head()
     old, old_base, new, new_base = (b"cowfs-%s-%d" % (tag, number) for number in range(4))
-    copy_index(parent, git_dir, new_base)
+    if same_index := indexes.are_equal(parent.index, git_dir + b"/" + BASE_INDEX):
+        indexes.link(git_dir, BASE_INDEX, new_base)
+    else:
+        copy_index(parent, git_dir, new_base)
     pool.fill(parent)
     indexes.link(git_dir, b"index", old)
     indexes.link(git_dir, BASE_INDEX, old_base)
@@ -47,9 +50,13 @@ def plan(
             committed = objects.tree_of(head.commit)
             return _State(committed, staged or committed)
 
-        was_staged, is_staged = (indexes.tree_of(objects, git_dir, name) for name in (old_base, new_base))
+        must_strip = files_moved and own.commit != base.commit
+        if same_index and base == target and not must_strip:
+            return Replayed(None, base, [])
+        was_staged = indexes.tree_of(objects, git_dir, old_base)
+        is_staged = was_staged if same_index else indexes.tree_of(objects, git_dir, new_base)
         parent_moved = base != target or was_staged != is_staged
-        if not parent_moved and not (files_moved and own.commit != base.commit):
+        if not parent_moved and not must_strip:
             return Replayed(None, base, [])
         if verb := private.unfinished():
             raise Refused(

@@ -86,6 +86,8 @@ class _Classifier:
         ignored = ignored or (bool(path) and is_build_directory(tree))
 
         names = [name for name, child in tree.items() if new_rules or child != before.get(name)]
+        # Equal entries become the same objects, as later comparisons are quicker for it.
+        tree.update((name, before[name]) for name in tree.keys() - names)
         never = {name for name in names if is_git(name) or name.startswith(STAGING)}
         # As in git, what was a source file stays one whatever the rules say.
         unknown = [

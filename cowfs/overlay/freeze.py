@@ -9,7 +9,7 @@ from cowfs.overlay.nodes import Node
 from cowfs.overlay.overlay import Overlay
 from cowfs.store.store import Table
 from cowfs.tree.entry import Entry, Stored, Written
-from cowfs.tree.trees import decode_tree, seal
+from cowfs.tree.trees import decode_tree, in_order, seal
 
 
 class Frozen(Struct):
@@ -58,7 +58,8 @@ class Freezer:
             for child in node.children.values():
                 if child.dirty:
                     self._freeze(child)
-            node.entry, data = seal(node.entry, {name: child.entry for name, child in node.children.items()})
+            tree = in_order({name: child.entry for name, child in node.children.items()})
+            node.entry, data = seal(node.entry, tree)
             assert isinstance(node.entry.content, Stored)
             self._objects[node.entry.content.digest] = data
             self._directories.add(node)

@@ -1,7 +1,7 @@
 """What decides which files are source files, for the top of a root or a repository inside it."""
 
 from cowfs.git.repository import Repository, stamp
-from cowfs.paths import join
+from cowfs.paths import ancestors, join
 from cowfs.root.watcher import Marks
 
 
@@ -41,5 +41,6 @@ class Checkout:
                 for path in tracked ^ self.tracked:
                     marks.at(path)
             self.tracked, self._listing = tracked, listing
-            self.holds_tracked = {path.rpartition(b"/")[0] for path in paths}
+            directories = {path.rpartition(b"/")[0] for path in paths}
+            self.holds_tracked = directories.union(*map(ancestors, directories))
         self._index = index

@@ -1,7 +1,7 @@
 """Reading and making trees in the store."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Container, Iterator, Mapping
-from functools import lru_cache
 from stat import S_IFDIR, S_ISDIR, S_ISREG
 
 import msgspec
@@ -14,6 +14,7 @@ from cowfs.tree.entry import STAND_IN_LENGTH, Entry, Stored, Tree
 
 decode_tree = msgspec.msgpack.Decoder(Tree).decode
 _encode = msgspec.msgpack.encode
+_CACHED = 512
 _ANCHORS = frozenset((b".git", b"pyvenv.cfg", b".bin", b"CMakeCache.txt", b"meson-private", b".fingerprint"))
 
 
@@ -30,13 +31,16 @@ def is_build_directory(names: Container[bytes]) -> bool:
     return generated and b"CMakeLists.txt" not in names and b"meson.build" not in names
 
 
+def in_order(tree: Tree) -> Tree:
+    return {name: tree[name] for name in sorted(tree)}
+
+
 def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
-    """The entry of `directory` holding exactly `tree`, and the object that it names."""
-    ordered = {name: tree[name] for name in sorted(tree)}
-    data = _encode(ordered)
+    """The entry of `directory` holding exactly `tree`, which is in order, and the object that it names."""
+    data = _encode(tree)
     sources, directories = [], 0
     linked, holds_ignored, anchored = False, False, not _ANCHORS.isdisjoint(tree)
-    for name, entry in ordered.items():
+    for name, entry in tree.items():
         mode, source_id = entry.mode, entry.source_id
         if entry.link:
             linked = True
@@ -67,7 +71,7 @@ class Trees:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.load: Callable[[Stored], Tree] = lru_cache(512)(lambda tree: decode_tree(store.get(tree.digest)))
+        self._cache: OrderedDict[bytes, Tree] = OrderedDict()
 
     def children(self, entry: Entry | None) -> Tree:
         """Empty for anything but a directory."""
@@ -75,9 +79,20 @@ class Trees:
             return {}
         return self.load(entry.content)
 
+    def load(self, tree: Stored) -> Tree:
+        digest = tree.digest
+        return self._remember(digest, self._cache.pop(digest, {}) or decode_tree(self.store.get(digest)))
+
+    def _remember(self, digest: bytes, tree: Tree) -> Tree:
+        self._cache[digest] = tree
+        if len(self._cache) > _CACHED:
+            self._cache.popitem(last=False)
+        return tree
+
     def put(self, directory: Entry, tree: Tree) -> Entry:
-        entry, data = seal(directory, tree)
-        self.store.put(data)
+        entry, data = seal(directory, tree := in_order(tree))
+        # Versions of a directory so share their unchanged entries, which makes them quick to compare.
+        self._remember(self.store.put(data), tree)
         return entry
 
     def find(self, top: Entry, path: bytes) -> Entry | None:
