@@ -13,12 +13,10 @@ pyfuse3's worker tasks one leads and the rest are parked; a handler that must wa
 import errno
 import mmap
 import os
-import select
 import socket
 import struct
 from collections.abc import Awaitable, Callable, Mapping
 from io import FileIO
-from time import monotonic
 from typing import TypeVar
 
 import pyfuse3
@@ -27,6 +25,7 @@ import trio
 from cowfs.fuse import messages
 from cowfs.fuse.failures import errno_of
 from cowfs.fuse.messages import GETXATTR, header, reply
+from cowfs.fuse.pacing import Pacing
 
 T = TypeVar("T")
 # From the inode and the whole request to the body of the reply, if there is to be one.
@@ -46,10 +45,6 @@ MAX_TRANSFER = 1 << 20
 # It must fit the socket's default buffer.
 _MAX_LISTING = 128 << 10
 _WORKERS = 16
-# Waking a sleeping process costs more than most requests do. On a busy machine, polling costs more still.
-_SPIN = 200e-6
-_CORES = len(os.sched_getaffinity(0))
-_TRIO_TURN = 2e-3
 
 
 class MustWait(Exception):
@@ -69,14 +64,10 @@ class Relay:
         ours.setblocking(False)
         self._socket, self._theirs = ours.detach(), theirs.detach()
         self._buffer = memoryview(mmap.mmap(-1, MAX_TRANSFER + 8192, flags=mmap.MAP_PRIVATE))
-        self._poll = select.poll()
-        self._poll.register(device, select.POLLIN)
+        self._pacing = Pacing(device)
         self._parked = trio.lowlevel.ParkingLot()
         self._leader: object = None
         self._waiting = 0
-        self._next_turn = 0.0
-        self._load = os.open("/proc/loadavg", os.O_RDONLY)
-        self._has_a_core = True
         self._kernel_flags: int | None = None
         self._gone = False
         self.requests = 0
@@ -106,7 +97,7 @@ class Relay:
 
     async def _next_request(self) -> bool:
         """Pass on the reply that this task just made, then hand pyfuse3 one request."""
-        buffer = self._buffer
+        buffer, read, pacing = self._buffer, self._read, self._pacing
         size: int | None
         try:
             size = os.readv(self._socket, (buffer,))
@@ -124,11 +115,10 @@ class Relay:
             elif self._leader is not task:
                 await self._parked.park()
                 continue
-            if self._waiting or monotonic() > self._next_turn:
-                await trio.lowlevel.checkpoint()
-                self._begin_turn()
+            if self._waiting or pacing.turn_is_due():
+                await pacing.turn()
             try:
-                size = self._read(buffer) or self._read_soon()
+                size = read(buffer) if self._waiting else pacing.read_soon(read, buffer)
             except FileNotFoundError:
                 continue
             except OSError as error:
@@ -138,8 +128,7 @@ class Relay:
                 self._parked.unpark_all()
                 break
             if not size:
-                await trio.lowlevel.wait_readable(self._device)
-                self._begin_turn()
+                await pacing.sleep()
                 continue
             self.requests += 1
             opcode, unique, inode = header(buffer)
@@ -189,24 +178,6 @@ class Relay:
                 return self._answer(direct, unique, inode, request)
             except MustWait as again:
                 wait = again
-
-    def _read_soon(self) -> int | None:
-        """The size of a request that comes before trio's next turn is due."""
-        if self._waiting:
-            return None
-        read, buffer = self._read, self._buffer
-        if self._has_a_core:
-            deadline = monotonic() + _SPIN
-            while monotonic() < deadline:
-                os.sched_yield()
-                if size := read(buffer):
-                    return size
-        return read(buffer) if self._poll.poll(_TRIO_TURN * 1000) else None
-
-    def _begin_turn(self) -> None:
-        self._next_turn = monotonic() + _TRIO_TURN
-        runnable = int(os.pread(self._load, 100, 0).split()[3].partition(b"/")[0])
-        self._has_a_core = runnable <= _CORES + 1
 
     def _send(self, *parts: bytes | memoryview) -> None:
         # The request was given up, or the mount is going away, which the next read will show.
