@@ -55,6 +55,8 @@ soak: .venv/test-inputs
 bench: setup
 	@scripts/apt-install ripgrep fuse-overlayfs xz-utils flex bison bc libelf-dev cargo:cargo golang-go:go nodejs:node npm:npm \
 		$(if $(findstring --tree,$(ARGS)),,linux-source-6.1)
+	@# As an installed wheel is, even under PYTHONDONTWRITEBYTECODE.
+	"$(BIN)/python" -m compileall -q cowfs mountd
 	"$(BIN)/python" -m benchmarks $(ARGS)
 
 conformance: setup

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import against_peers, builds, inputs, interfaces, limits, merging
 from benchmarks.inputs import sh
 
-_PARTS = ("peers", "node", "builds", "interfaces", "merging", "depth", "limits")
+_PARTS = ("peers", "small", "node", "builds", "interfaces", "merging", "depth", "limits")
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
         sys.exit(f"{' and '.join(missing)} not found: run `make bench`, which installs them")
     directory.mkdir(parents=True, exist_ok=True)
     # Before HOME changes, which may say where packages come from.
-    rivals = inputs.sandfs(directory) if {"peers", "node"} & set(options.only) else directory
+    rivals = inputs.sandfs(directory) if {"peers", "small", "node"} & set(options.only) else directory
     node = inputs.javascript(directory) if "node" in options.only else directory
     with tempfile.TemporaryDirectory(dir=directory) as name:
         scratch = Path(name)
@@ -47,6 +47,7 @@ def main() -> None:
         sizes = {"small": small, "large": tree}
         parts: dict[str, Callable[[], list[str]]] = {
             "peers": lambda: [against_peers.on_source(tree, scratch, directory, rounds, options.chart)],
+            "small": lambda: [against_peers.on_a_small_project(small, scratch, 2 * rounds)],
             "node": lambda: [against_peers.on_node_modules(node, scratch, rounds)],
             "builds": lambda: [builds.compare(directory, scratch, rounds, with_linux=not options.tree)],
             "interfaces": lambda: [

@@ -24,7 +24,7 @@ _KINDS: list[type[Peer]] = [Cowfs, Worktree, KernelOverlay, FuseOverlay, Sandfs]
 def _rounds(tree: Path, scratch: Path, rounds: int) -> Iterator[Peer]:
     peers = [kind(tree, scratch) for kind in _KINDS]
     for number in range(rounds):
-        for peer in peers[number:] + peers[:number]:
+        for peer in peers[number % len(peers) :] + peers[: number % len(peers)]:
             print(f"round {number + 1}: {peer.name}: {peer.absent() or tree.name}", file=sys.stderr)
             if not peer.absent():
                 sh('cowfs daemon stop; rm -rf "$COWFS_HOME"', tree)
@@ -45,18 +45,10 @@ def _step(table: Table, peer: Peer, row: str, script: str) -> None:
 
 
 def on_source(tree: Path, scratch: Path, directory: Path, rounds: int, chart: Path | None) -> str:
-    table, memory = Table(), []
+    table, use = Table(), dict[str, str]()
     for peer in _rounds(tree, scratch, rounds):
         step, is_a_mount = partial(_step, table, peer), not isinstance(peer, Worktree)
-        table.time("first fork, daemon not running", peer.name, peer.fork(), tree)
-        memory += [_use("idle")] if isinstance(peer, Cowfs) else []
-        step("first `git status`", "git status --short")
-        sh("git status --short", peer.path)
-        step("third `git status`", "git status --short")
-        if is_a_mount:
-            sh(f"{peer.discard()}; {peer.fork()}", tree)
-        _read(step, peer)
-        memory += [_use("after reading the tree")] if isinstance(peer, Cowfs) else []
+        _look_around(table, peer, use if isinstance(peer, Cowfs) else None)
         _write(step, inputs.archive(directory))
         sh(f"rm pages large; cd {quote(str(tree))}; {peer.discard()}; sync", peer.path)
         _cycle(table, peer)
@@ -65,7 +57,18 @@ def on_source(tree: Path, scratch: Path, directory: Path, rounds: int, chart: Pa
             _large_read(table, type(peer)(inputs.large_file(directory), scratch))
     if chart:
         chart.write_text(table.chart(_columns(tree, scratch)))
-    return "\n".join([table.markdown(_columns(tree, scratch)), "", *memory[-2:]])
+    return "\n".join(
+        [table.markdown(_columns(tree, scratch)), "", *(f"{when}: {text}" for when, text in use.items())]
+    )
+
+
+def on_a_small_project(tree: Path, scratch: Path, rounds: int) -> str:
+    table = Table()
+    for peer in _rounds(tree, scratch, rounds):
+        _look_around(table, peer, None)
+        sh(f"{peer.discard()}; sync", tree)
+        _cycle(table, peer)
+    return table.markdown(_columns(tree, scratch))
 
 
 def on_node_modules(tree: Path, scratch: Path, rounds: int) -> str:
@@ -83,7 +86,7 @@ def on_node_modules(tree: Path, scratch: Path, rounds: int) -> str:
     return table.markdown(_columns(tree, scratch))
 
 
-def _use(when: str) -> str:
+def _use() -> str:
     daemon = cowfs.daemon_status()
     assert daemon.pid
     provider, mountd = psutil.Process(daemon.providers[0].pid), psutil.Process(daemon.pid)
@@ -92,17 +95,28 @@ def _use(when: str) -> str:
     time.sleep(2)
     used += sum(sum(each.cpu_times()[:2]) for each in (provider, mountd))
     own, shared = (each.memory_full_info().pss / 1e6 for each in (provider, mountd))
-    return f"{when}: provider {own:.0f} MB PSS, mountd {shared:.0f} MB; {abs(used):.2f} s of CPU in 2 s"
+    return f"provider {own:.0f} MB PSS, mountd {shared:.0f} MB; {abs(used):.2f} s of CPU in 2 s"
 
 
-def _read(step: Callable[[str, str], None], peer: Peer) -> None:
-    search = SEARCH.format(".")
+def _look_around(table: Table, peer: Peer, use: dict[str, str] | None) -> None:
+    """Fork, and read. What cowfs's processes take goes into `use`."""
+    step, search = partial(_step, table, peer), SEARCH.format(".")
+    table.time("first fork, daemon not running", peer.name, peer.fork(), peer.tree)
+    if use is not None:
+        use["idle"] = _use()
+    step("first `git status`", "git status --short")
+    sh("git status --short", peer.path)
+    step("third `git status`", "git status --short")
+    if not isinstance(peer, Worktree):
+        sh(f"{peer.discard()}; {peer.fork()}", peer.tree)
     step("first `rg`", search)
     step("second `rg`", search)
     sh(search, peer.path)
     step("fourth `rg`", search)
     step("first `find` after reading", WALK)
     step("`find` again", WALK)
+    if use is not None:
+        use["after reading the tree"] = _use()
 
 
 def _write(step: Callable[[str, str], None], archive: Path) -> None:
