@@ -101,6 +101,8 @@ def test_deleting_a_large_file_frees_its_space(box):
     assert disk_use(box.home) > 20 << 20
     (mount / "large").unlink()
     wait_for(lambda: disk_use(box.home) < 2 << 20)
+    held = (os.readlink(fd) for fd in os.scandir(f"/proc/{box.provider().pid}/fd"))
+    assert not [path for path in held if "/data-" in path]
 
 
 def test_sockets_and_fifos_carry_data(box):
@@ -178,6 +180,17 @@ def test_a_touched_file_is_newer_than_one_written_before(box):
         (mount / "output").write_text("built")
         os.utime(mount / "source")
         assert (mount / "source").stat().st_mtime_ns > (mount / "output").stat().st_mtime_ns
+
+
+def test_a_file_with_no_name_left_can_be_written_and_read_across_a_capture(box):
+    mount, data = box.fork(), os.urandom(1 << 20)
+    with open(mount / "large", "w+b", 0) as file:
+        file.write(data)
+        (mount / "large").unlink()
+        box.cowfs("capture", "w")
+        file.write(data)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.pread(file.fileno(), 3 << 20, 0) == 2 * data
 
 
 def test_names_that_are_too_long_are_refused(box):
