@@ -257,6 +257,38 @@ def test_rebase_moves_head_and_index_and_replays_commits(project):
     assert project.json("rebase", "w")["operation"] is None
 
 
+def test_rebase_leaves_unstaged_what_the_workspace_unstaged(box):
+    box.commit({"a": "a\n", "b": "b\n", "c": "c\n"})
+    box.sh("echo new | tee -a a c new; git add -A")
+    mount = box.fork()
+    box.sh("git rm -qf new; git restore --staged a", mount)
+    for _ in range(2):
+        box.sh("echo more >> b; git add b; cowfs rebase w")
+        assert box.sh("git status --short", mount) == " M a\nM  b\nM  c\n"
+
+
+def test_rebase_keeps_the_marks_that_hide_edits_from_git(box):
+    box.commit(dict.fromkeys(["a", "b", "c", "gone", "marked"], "x\n"))
+    box.sh("git update-index --assume-unchanged marked")
+    mount = box.fork()
+    box.sh("git update-index --skip-worktree a gone; git update-index --assume-unchanged c", mount)
+    box.sh("git update-index --no-assume-unchanged marked; echo local >> a", mount)
+    for work in ("git rm -q gone; git commit -qm gone", "echo more >> b; git add b"):
+        box.sh(f"{work}; cowfs rebase w")
+        assert box.sh("git ls-files -v", mount) == "S a\nH b\nh c\nH marked\n"
+    assert box.sh("git status --short", mount) == "M  b\n"
+    assert box.changes() == {"a": "modified"}
+
+
+def test_deleting_a_published_file_that_the_parent_ignores_survives_a_rebase(box):
+    box.commit({".gitignore": "build/\n"})
+    mount = box.fork()
+    box.sh("mkdir build; echo n > build/n; git add -f build/n; cowfs publish; git rm -qf build/n", mount)
+    assert (box.root / "build/n").exists()
+    box.sh("cowfs rebase w; cowfs publish w")
+    assert not (box.root / "build/n").exists()
+
+
 def test_rebase_follows_a_parent_that_commits_what_was_published(project):
     mount = project.fork()
     project.sh("echo work > work; git add work; git commit -qm 'the work'", mount)

@@ -14,6 +14,8 @@ from cowfs.git.program import GitFailed
 from cowfs.paths import show
 
 _LOCK_WAIT = 10
+# The tags of `git ls-files -v` that show each.
+_MARKS = {"assume-unchanged": (b"h", b"s"), "skip-worktree": (b"S", b"s")}
 
 
 def _scratch_copy(objects: Objects, git_dir: bytes, name: bytes) -> bytes:
@@ -57,9 +59,40 @@ def derive(
     ordered = sorted(edits.items(), key=lambda edit: edit[1] is not None)
     lines = b"".join(b"%s %s\t%s\0" % (*(blob or nothing), path) for path, blob in ordered)
     objects.run("update-index", "--no-split-index", "-z", "--index-info", data=lines, index=index)
-    shutil.copyfile(index, git_dir + b"/" + target)
+    _save(index, git_dir + b"/" + target, written)
+
+
+def carry_marks(objects: Objects, git_dir: bytes, base: bytes, own: bytes, target: bytes) -> None:
+    """Repeat in `target` what `--assume-unchanged` and `--skip-worktree` did between `base` and `own`."""
+
+    def tags(name: bytes) -> set[bytes]:
+        return set(objects.run("ls-files", "-zv", index=_scratch_copy(objects, git_dir, name)).split(b"\0"))
+
+    if are_equal(git_dir + b"/" + base, git_dir + b"/" + own):
+        return
+    before, now = tags(base), tags(own)
+    old = {line[2:]: line[:1] for line in before - now}
+    changes: dict[str, set[bytes]] = {}
+    for line in now - before:
+        for option, marked in _MARKS.items():
+            if (is_set := line[:1] in marked) != (old.get(line[2:]) in marked):
+                changes.setdefault(f"--{option}" if is_set else f"--no-{option}", set()).add(line[2:])
+    if not changes or not os.path.exists(path := git_dir + b"/" + target):
+        return
+    present, index = {line[2:] for line in tags(target)}, _scratch_copy(objects, git_dir, target)
+    for option, paths in changes.items():
+        data = b"".join(each + b"\0" for each in paths & present)
+        objects.run("update-index", "--no-split-index", option, "-z", "--stdin", data=data, index=index)
+    _save(index, path, os.stat(path).st_mtime_ns)
+
+
+def _save(index: bytes, target: bytes, written: int) -> None:
+    # It may be another name of the base's index.
+    with suppress(FileNotFoundError):
+        os.unlink(target)
+    shutil.copyfile(index, target)
     # Entries that were too new to trust must stay so.
-    os.utime(git_dir + b"/" + target, ns=(written, written))
+    os.utime(target, ns=(written, written))
 
 
 def link(git_dir: bytes, source: bytes, target: bytes) -> None:

@@ -74,6 +74,7 @@ def plan(
         staged, more = _restage(objects, objects.tree_of(tip), state(base, was_staged), theirs, ours)
         edits = {path: blob for path, (_, blob) in objects.diff(theirs.staged, staged).items()}
         indexes.derive(objects, git_dir, new_base, new, None if is_staged else theirs.staged, edits)
+        indexes.carry_marks(objects, git_dir, old_base, old, new)
     make_durable(git_dir, [old, old_base, new, new_base])
     branch, follow = _branches(private, own, base, target)
     move = Move(
@@ -125,10 +126,13 @@ def _replay(
 def _restage(
     objects: Objects, head: bytes, base: _State, theirs: _State, ours: _State
 ) -> tuple[bytes, list[str]]:
-    """The new HEAD's tree, plus what the parent has staged now, plus what the workspace itself has."""
+    """The new HEAD, with what the parent has staged now and what the workspace staged or unstaged."""
     inherited, staged = objects.diff(*base), objects.diff(*ours)
     own = {path: sides[1] for path, sides in staged.items() if inherited.get(path) != sides}
-    tree, _ = merge_git_trees(objects, theirs.committed, head, theirs.staged)
+    unstaged = inherited.keys() - staged.keys()
+    if unstaged:
+        unstaged -= objects.diff(base.committed, ours.committed).keys()
+    tree, _ = merge_git_trees(objects, theirs.committed, head, theirs.staged, skip=unstaged)
     tree, clashes = merge_git_trees(objects, ours.committed, tree, objects.edit(ours.committed, own))
     return tree, [
         f"your staged {show(path)} clashed with the parent; `git show {blob.id[:12].decode()}` has it"

@@ -36,6 +36,9 @@ def merge_trees(
     if ignored:
         changes += [c for c in differ.ignored_changes(base, theirs) if not c.new or c.new.can_be_source]
     changes = [c for c in changes if not (c.new and differ.contents.is_lost(c.new.content))]
+    # Or our deletion would afterwards pass for the cleaning up of an ignored file.
+    deleted = {change.path for change in our_changes if change.new is None}
+    changes = [c for c in changes if not (c.path in deleted and _only_became_ignored(differ, c))]
     if paths:
         changes = _chosen(Side(differ, theirs, changes), paths)
     advanced = differ.trees.edit(base, {change.path: change.new for change in changes})
@@ -54,6 +57,11 @@ def merge_trees(
     steps = merge.steps()
     conflicts = sorted(merge.conflicts.values(), key=lambda clash: clash.path)
     return Plan(steps, conflicts, advanced, tracking.carried, merge.alike)
+
+
+def _only_became_ignored(differ: Differ, change: Change) -> bool:
+    _, old, new = change
+    return bool(new and not new.source_id) and same(differ.identified(old), differ.identified(new))
 
 
 def _ignored_by_them_alone(differ: Differ, our_changes: Iterable[Change], theirs: Entry) -> Iterator[Change]:
