@@ -52,7 +52,9 @@ async def _serve(home: Home, store: Store, spare: Spare, report: int) -> None:
     async with trio.open_nursery() as nursery:
         ctx = Context(home, store, spare, nursery)
         listener, hooks = streams.listen(home.socket), streams.listen(home.hook_socket)
-        os.write(report, wire.frame_result(os.getpid()))
+        # Whoever started us may have been interrupted, while others wait.
+        with suppress(BrokenPipeError):
+            os.write(report, wire.frame_result(os.getpid()))
         os.close(report)
         server = Server(ctx)
         nursery.start_soon(watch_providers, ctx)

@@ -26,6 +26,15 @@ def serves(path):
     return is_mounted(path)
 
 
+def test_mountd_comes_up_even_if_its_starter_has_left(box):
+    box.home.mkdir()
+    gone, report = os.pipe()
+    os.close(gone)
+    with open(box.home / "mountd.log", "wb") as log, open(report, "wb") as stdout:
+        subprocess.run([sys.executable, "-m", "mountd", box.home], stdout=stdout, stderr=log, check=True)
+    wait_for(lambda: cowfs.daemon_status().pid)
+
+
 def test_mountd_starts_on_first_use_and_outlives_its_starter(box):
     assert box.json("daemon", "status")["pid"] is None
     assert not box.home.exists()
