@@ -2,11 +2,14 @@
 
 import os
 import threading
+from contextlib import closing
 
+import lmdb
 import pytest
 from sandbox import disk_use, files_of, kill
 
 import cowfs
+from cowfs.store.store import Store
 
 MEGABYTE = 1 << 20
 
@@ -143,3 +146,21 @@ def test_damage_is_reported_and_never_served(box, where):
     with pytest.raises(OSError):
         (mount / name).read_bytes()
     box.sh("cowfs gc; cowfs discard w; cowfs gc --now; cowfs fsck")
+
+
+def test_a_reader_that_opens_the_store_during_a_compaction_gets_the_new_database(tmp_path, monkeypatch):
+    path = tmp_path / "store"
+    with closing(Store(str(path), writable=True)) as store:
+        digest = store.put(b"kept")
+        store.commit()
+
+    def switch_first(*arguments, **options):
+        monkeypatch.undo()
+        (path / "database").resolve().rename(path / "database-new")
+        (path / "database").unlink()
+        (path / "database").symlink_to("database-new")
+        return lmdb.open(*arguments, **options)
+
+    monkeypatch.setattr(lmdb, "open", switch_first)
+    with closing(Store(str(path))) as store:
+        assert store.get(digest) == b"kept"

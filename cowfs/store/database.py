@@ -53,6 +53,17 @@ class Database:
             self.env.reader_check()
 
     @classmethod
+    def for_reading(cls, store: str) -> "Database":
+        """A compaction may replace it while it is being opened."""
+        while True:
+            before = os.path.realpath(f"{store}/database")
+            try:
+                return cls(store, writable=False)
+            except (Damaged, lmdb.Error):
+                if os.path.realpath(f"{store}/database") == before:
+                    raise
+
+    @classmethod
     def create(cls, store: str) -> "Database":
         database = cls(store, writable=True, name=_new_directory(store))
         database.env.sync(True)
@@ -94,7 +105,8 @@ class Database:
     def tidy(self) -> None:
         for name in os.listdir(self._store):
             if name.startswith("database-") and name != self.name:
-                shutil.rmtree(f"{self._store}/{name}")
+                # A reader that is just opening it may make its lock file again. The next tidying takes that.
+                shutil.rmtree(f"{self._store}/{name}", ignore_errors=True)
 
 
 def _new_directory(store: str) -> str:

@@ -36,7 +36,7 @@ class Store:
         if writable and not os.path.exists(path):
             _create(path)
         _check_format(path)
-        self._database = Database(path, writable=writable)
+        self._database = Database(path, writable=True) if writable else Database.for_reading(path)
         self._blobs = Blobs(f"{path}/blobs")
         self._lock = threading.RLock()
         self._pending: dict[bytes, bytes] = {}
@@ -55,7 +55,7 @@ class Store:
             return False
         with self._lock:
             if not self._database.is_current:
-                self._database = Database(self._path, writable=False)
+                self._database = Database.for_reading(self._path)
         return True
 
     def record(self, table: Table, key: bytes) -> bytes | None:
