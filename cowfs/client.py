@@ -136,7 +136,8 @@ def _start(home: Home, request: Request) -> None:
                 pass
             report = subprocess.run(
                 [sys.executable, "-P", "-m", "mountd", home.path],
-                stdin=subprocess.DEVNULL,
+                # It holds the lock until it listens, even if we are killed meanwhile.
+                stdin=lock,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd="/",

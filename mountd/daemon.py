@@ -10,6 +10,7 @@ from contextlib import suppress
 import trio
 
 from cowfs.home import Home
+from cowfs.linux import opened
 from cowfs.process import configure_service
 from cowfs.protocol import streams, wire
 from cowfs.store.store import Store
@@ -56,6 +57,9 @@ async def _serve(home: Home, store: Store, spare: Spare, report: int) -> None:
         with suppress(BrokenPipeError):
             os.write(report, wire.frame_result(os.getpid()))
         os.close(report)
+        # Our standard input was the lock that kept other clients from starting a second mountd.
+        with opened(os.devnull) as nothing:
+            os.dup2(nothing, 0)
         server = Server(ctx)
         nursery.start_soon(watch_providers, ctx)
         nursery.start_soon(collect_now_and_then, ctx)

@@ -1,10 +1,12 @@
 """mountd, its providers, and the life of a workspace."""
 
+import fcntl
 import os
 import signal
 import stat
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -26,13 +28,32 @@ def serves(path):
     return is_mounted(path)
 
 
-def test_mountd_comes_up_even_if_its_starter_has_left(box):
-    box.home.mkdir()
-    gone, report = os.pipe()
-    os.close(gone)
-    with open(box.home / "mountd.log", "wb") as log, open(report, "wb") as stdout:
-        subprocess.run([sys.executable, "-m", "mountd", box.home], stdout=stdout, stderr=log, check=True)
-    wait_for(lambda: cowfs.daemon_status().pid)
+def test_a_client_killed_while_it_starts_mountd_holds_up_no_other(box):
+    box.cowfs("daemon", "start")
+    box.cowfs("daemon", "stop")
+    command, quiet = [BIN / "cowfs", "daemon", "start"], subprocess.DEVNULL
+    with open(box.home / "mountd.lock", "wb") as lock:
+        # So that it is slow to start.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with subprocess.Popen(command, stdout=quiet) as first:
+            wait_for(psutil.Process(first.pid).children)
+            first.kill()
+        second = subprocess.Popen(command, stdout=quiet)
+        time.sleep(1)
+    with second:
+        try:
+            assert second.wait(20) == 0
+        finally:
+            second.kill()
+    mountd = ["mountd", str(box.home)]
+    assert (
+        sum(
+            each.info["cmdline"][-2:] == mountd
+            for each in psutil.process_iter(["cmdline"])
+            if each.info["cmdline"]
+        )
+        == 1
+    )
 
 
 def test_mountd_starts_on_first_use_and_outlives_its_starter(box):
