@@ -42,6 +42,11 @@ def rename(old_dir: int, old: bytes, new_dir: int, new: bytes, flags: int) -> No
     _check(_libc.renameat2(old_dir, old, new_dir, new, flags), new)
 
 
+def inotify_add_watch(inotify: int, path: bytes, mask: int) -> int:
+    _check(watch := _libc.inotify_add_watch(inotify, path, mask), path)
+    return int(watch)
+
+
 def reflink(source: int, target: int) -> bool:
     """Share the blocks of one file with another. False where the filesystem cannot."""
     try:

@@ -2,8 +2,10 @@
 
 import errno
 import os
+import select
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sandbox import files_of
 
-from cowfs.root import files
+from cowfs.root import files, scout, watcher
 
 paths = st.sampled_from(["a", "b.o", "d", "d/a", "d/b.o", "d/e", "d/e/f", "build", "build/x", ":odd"])
 rules = st.sampled_from(["", "*.o", "build/", "d/", "/a\r\n", "*\n!*/\n!a\n!.gitignore", "e/\n!b.o"])
@@ -95,7 +97,7 @@ def test_the_watch_limit_means_a_walk(box, library, monkeypatch):
 
     box.write({"d/file": "old"})
     with library.reader(box.root) as reader:
-        monkeypatch.setattr(reader.root.watcher.inotify, "add_watch", refuse)
+        monkeypatch.setattr(watcher, "add_watch", refuse)
         for name in ("d/one", "d/two"):
             reader.scan()
             box.write({name: "new"})
@@ -114,3 +116,43 @@ def test_a_nested_repository_has_its_own_rules(box, library):
         "sub/forced.o",
     }
     assert library.trees.find(tree, b"sub/.git") is None
+
+
+def test_a_scout_changes_nothing_but_who_looks(box, library, monkeypatch):
+    box.commit({f"d{n}/e/f{m}": f"{n} {m}" for n in range(20) for m in range(3)} | {".gitignore": "out/"})
+    box.write({"out/a/b": "built", "out/.git/x": "", "d1/new": "untracked", "skip/a": "", "d2/e/f0": "edit"})
+    box.sh("ln -s nowhere d3/link; ln d4/e/f0 d5/other; mkfifo d6/pipe; git init -q d7")
+    os.setxattr(box.root / "d8/e/f1", "user.colour", b"red")
+
+    def entries(tree):
+        return {path: (e.mode, e.source_id, e.link, e.xattrs) for path, e in library.trees.walk(tree)}
+
+    with library.reader(box.root) as reader:
+        alone = entries(reader.scan(["skip"]))
+    start, listed, listdir = scout.Scout._start, [], os.listdir
+
+    def start_and_let_it_finish(self):
+        start(self)
+        ended = select.poll()
+        ended.register(self._pipe, select.POLLHUP)
+        assert ended.poll(20_000)
+        # Seen by the scout's watch, of which mountd hears before the scan gets there.
+        box.write({"d9/e/late": "late"})
+        reader.root.watcher.drain()
+
+    monkeypatch.setattr(scout, "WORTH_IT", 0)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(scout.Scout, "_start", start_and_let_it_finish)
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(os.fsdecode(path)) or listdir(path))
+    with library.reader(box.root) as reader:
+        assert entries(reader.scan(["skip"])) == alone
+        assert not [path for path in listed if path.endswith("/e")]
+        assert library.files(reader.scan(["skip"]))["d9/e/late"][1] == b"late"
+
+
+def test_a_scan_goes_on_without_a_scout_that_dies(box, library, monkeypatch):
+    box.write({f"d{n}/f": str(n) for n in range(20)})
+    monkeypatch.setattr(scout, "WORTH_IT", 0)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(sys, "executable", "false")
+    assert library.files(library.scan(box.root)) == files_of(box.root)

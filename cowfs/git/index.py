@@ -44,15 +44,14 @@ class Index:
         self._checks = [self._executor.submit(check) for check in (unlike_their_blobs, converted)]
         return {row[1]: row for row in rows}
 
-    def clean_blob(self, path: bytes, found: os.stat_result) -> bytes | None:
+    def clean_blob(self, path: bytes, inode: int, size: int, mtime: int, ctime: int) -> bytes | None:
         """The file's blob id, if it has not been touched since git looked at it."""
         row = self._rows.get(path)
-        ctime = found.st_ctime_ns
         # A file as new as the index may have changed again within the same clock tick.
         if row is None or ctime >= self._written:
             return None
-        times = b"%d:%d\n  mtime: %d:%d" % (divmod(ctime, 10**9) + divmod(found.st_mtime_ns, 10**9))
-        if row[2] == times and int(row[3]) == found.st_ino & _LOW and int(row[4]) == found.st_size:
+        times = b"%d:%d\n  mtime: %d:%d" % (divmod(ctime, 10**9) + divmod(mtime, 10**9))
+        if row[2] == times and int(row[3]) == inode & _LOW and int(row[4]) == size:
             return unhexlify(row[0])
         return None
 

@@ -17,7 +17,9 @@ from cowfs.git.repository import Repository, stamp
 from cowfs.paths import STAGING, is_git, show
 from cowfs.root import files
 from cowfs.root.checkout import Checkout
+from cowfs.root.entries import look, unchanged
 from cowfs.root.findings import Findings
+from cowfs.root.scout import Listing, Scout
 from cowfs.root.watcher import Marks, Watcher
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot, Tree
@@ -75,12 +77,17 @@ class Scan:
         self._refuted: set[bytes] = set()
         self._stored_cost = 0
         self._recent = files.file_clock() - 10**9
+        self._scout: Scout | None = None
         self.findings = Findings()
 
     def run(self, old: Entry | None, marks: Marks) -> Entry:
         if old is None:
             self._stored_cost = _INDEX_COST
+        if marks.whole:
+            inotify = self._root.watcher.inotify
+            self._scout = Scout(self._top, self._exclude, inotify.fileno() if inotify else None, self._stack)
         tree = self._pass(old, marks)
+        self._scout = None
         while refuted := self._newly_refuted():
             again = Marks()
             for path in refuted:
@@ -100,21 +107,18 @@ class Scan:
         plain = Checkout(self._root.path, b"", None)
         try:
             context = _Context(plain, False, False, False)
-            return self._directory(b"", os.lstat(self._root.path), old, marks, context)
+            return self._directory(b"", look(self._root.path), old, marks, context)
         except OSError as error:
             raise self._unreadable(b"", error) from error
 
     def _directory(
-        self, path: bytes, found: os.stat_result, old: Entry | None, marks: Marks, context: _Context
+        self, path: bytes, found: Entry, old: Entry | None, marks: Marks, context: _Context
     ) -> Entry:
-        absolute = self._top + path
         prefix = path + b"/" if path else b""
         before = self._root.trees.children(old)
-        same = old and (old.inode, old.mode, old.uid) == (found.st_ino, found.st_mode, found.st_uid)
+        same = old and (old.inode, old.mode, old.uid) == (found.inode, found.mode, found.uid)
         whole = context.whole or marks.whole or not same
-        if whole:
-            self._root.watcher.watch(absolute, path, found)
-        names = self._list(absolute, context.ignored) if whole else list(marks.below)
+        names = self._list(path, context.ignored) if whole else dict.fromkeys(marks.below)
         new_rules = (
             context.new_rules or marks.new_rules or (not whole and self._rules_changed(prefix, marks, before))
         )
@@ -122,75 +126,77 @@ class Scan:
             self._find_repository(path, not context.ignored and (b".git" in names or b".git" in before))
         checkout = self._root.checkouts.get(path, context.checkout)
         if new_rules and not whole:
-            names = [*{*names, *(name for name in before if prefix + name not in checkout.tracked)}]
+            names.update((name, None) for name in before if prefix + name not in checkout.tracked)
 
         tree = {} if whole else dict(before)
-        present = []
-        for name in names:
+        for name in () if whole else names:
             tree.pop(name, None)
-            child = prefix + name
-            if name[0] == 46 and (name.startswith(STAGING) or (is_git(name) and not context.ignored)):
-                continue
-            if self._exclude and self._exclude.match(child):
-                continue
-            try:
-                present.append((name, child, os.lstat(self._top + child)))
-            except OSError as error:
-                self._failed(child, error, context.ignored)
-
+        present = [
+            (name, child, entry)
+            for name, brought in names.items()
+            for child in [prefix + name]
+            if (entry := brought or self._look(name, child, context.ignored))
+        ]
         untracked = path and path not in checkout.holds_tracked
         if untracked and is_build_directory({*tree, *(name for name, _, _ in present)}):
             context = context._replace(ignored=True)
         ignored = self._ignored([child for _, child, _ in present], checkout, context.ignored)
-        for name, child, stat in present:
+        for name, child, now in present:
             previous, mark = before.get(name), marks.below.get(name)
             is_ignored = child in ignored
             try:
-                if not S_ISDIR(stat.st_mode):
+                if not S_ISDIR(now.mode):
                     written = mark is not None and mark.written
-                    if entry := self._file(child, stat, previous, checkout, is_ignored, written):
-                        tree[name] = entry
-                        self.findings.note(child, entry, context.ignored)
+                    tree[name] = entry = self._file(child, now, previous, checkout, is_ignored, written)
+                    self.findings.note(child, entry, context.ignored)
                 elif previous and is_ignored and not (whole or mark or previous.source_id):
                     tree[name] = previous
                 else:
                     inner = _Context(checkout, whole, new_rules, is_ignored)
-                    tree[name] = self._directory(child, stat, previous, mark or _NO_MARKS, inner)
+                    tree[name] = self._directory(child, now, previous, mark or _NO_MARKS, inner)
             except OSError as error:
                 self._failed(child, error, is_ignored)
 
-        if (
-            old
-            and old.is_dir
-            and tree == before
-            and (old.ctime, old.inode) == (found.st_ctime_ns, found.st_ino)
-        ):
+        if old and old.is_dir and tree == before and (old.ctime, old.inode) == (found.ctime, found.inode):
             return old
-        return self._root.trees.put(files.make_entry(absolute, found, b""), tree)
+        return self._root.trees.put(found, tree)
+
+    def _look(self, name: bytes, path: bytes, in_ignored: bool) -> Entry | None:
+        """None if it is gone or left out."""
+        if name.startswith(STAGING) or (is_git(name) and not in_ignored):
+            return None
+        if self._exclude and self._exclude.match(path):
+            return None
+        try:
+            return look(self._top + path)
+        except OSError as error:
+            self._failed(path, error, in_ignored)
+            return None
 
     def _rules_changed(self, prefix: bytes, marks: Marks, before: Tree) -> bool:
         """A mark alone does not say so: some files are looked at in every scan."""
         for name in _RULES.intersection(marks.below):
             try:
-                found = os.lstat(self._top + prefix + name)
+                found = look(self._top + prefix + name)
             except OSError:
                 found = None
             if (
                 not found
                 or name not in before
                 or marks.below[name].written
-                or not files.unchanged(before[name], found)
+                or not unchanged(before[name], found)
             ):
                 return True
         return False
 
-    def _list(self, absolute: bytes, ignored: bool) -> list[bytes]:
+    def _list(self, path: bytes, ignored: bool) -> Listing:
+        self._root.watcher.watch(self._top + path, path)
         try:
-            return os.listdir(absolute)
+            return self._scout.listing(path) if self._scout else dict.fromkeys(os.listdir(self._top + path))
         except PermissionError:
             # Such as a database's data directory. It is no more readable in the root.
             if ignored:
-                return []
+                return {}
             raise
 
     def _find_repository(self, path: bytes, possible: bool) -> None:
@@ -216,49 +222,38 @@ class Scan:
         return {path for path, ignored in zip(unknown, answers, strict=True) if ignored}
 
     def _file(
-        self,
-        path: bytes,
-        found: os.stat_result,
-        old: Entry | None,
-        checkout: Checkout,
-        ignored: bool,
-        written: bool,
-    ) -> Entry | None:
-        mode = found.st_mode
-        unchanged = old is not None and files.unchanged(old, found)
-        if old and unchanged and not written and (ignored or old.source_id):
+        self, path: bytes, found: Entry, old: Entry | None, checkout: Checkout, ignored: bool, written: bool
+    ) -> Entry:
+        same = old is not None and unchanged(old, found)
+        if old and same and not written and (ignored or old.source_id):
             return replace(old, source_id=b"") if ignored and old.source_id else old
-        if S_ISREG(mode):
+        if S_ISREG(found.mode):
             if ignored:
-                return self._ignored_file(path, found, path in self._mapped or unchanged)
-            return self._source_file(path, found, checkout, path in self._mapped or (unchanged and written))
-        absolute = self._top + path
-        if S_ISLNK(mode):
-            target = os.readlink(absolute)
-            entry = replace(files.make_entry(absolute, found, target), size=len(target))
-            return entry if ignored else self._root.contents.as_source(entry, self._root.algorithm)
-        return files.make_entry(absolute, found, b"")
+                return self._ignored_file(path, found, path in self._mapped or same)
+            return self._source_file(path, found, checkout, path in self._mapped or (same and written))
+        if S_ISLNK(found.mode) and not ignored:
+            return self._root.contents.as_source(found, self._root.algorithm)
+        return found
 
-    def _ignored_file(self, path: bytes, found: os.stat_result, stat_misleads: bool) -> Entry:
-        if stat_misleads and found.st_size <= _MAX_EAGER:
+    def _ignored_file(self, path: bytes, found: Entry, stat_misleads: bool) -> Entry:
+        if stat_misleads and found.size <= _MAX_EAGER:
             with suppress(files.KeepsChanging, PermissionError):
                 return replace(self._store(path), source_id=b"")
         return self._in_root(path, found, b"")
 
-    def _source_file(
-        self, path: bytes, found: os.stat_result, checkout: Checkout, stat_misleads: bool
-    ) -> Entry:
+    def _source_file(self, path: bytes, found: Entry, checkout: Checkout, stat_misleads: bool) -> Entry:
         if path in checkout.tracked and path not in self._refuted and not stat_misleads:
-            index = self._indexes.get(checkout) or self._index(checkout, found.st_size)
-            blob = index and index.clean_blob(checkout.local(path), found)
+            size, local = found.size, checkout.local(path)
+            index = self._indexes.get(checkout) or self._index(checkout, size)
+            blob = index and index.clean_blob(local, found.inode, size, found.mtime, found.ctime)
             if index and not blob:
-                likely = index.likely_blob(checkout.local(path), found.st_size)
+                likely = index.likely_blob(local, size)
                 if likely and files.holds_blob(self._top + path, found, self._root.algorithm, likely):
                     blob = likely
             if blob:
                 self._claimed.append(path)
                 return self._in_root(path, found, blob)
-        if self._lazy and checkout.repository is None and found.st_size and not stat_misleads:
+        if self._lazy and checkout.repository is None and found.size and not stat_misleads:
             entry = self._in_root(path, found, b"")
             assert isinstance(entry.content, InRoot)
             return replace(entry, source_id=entry.content.stand_in_id)
@@ -284,12 +279,15 @@ class Scan:
         executor = self._stack.enter_context(ThreadPoolExecutor(3))
         return Index(repository, self._root.contents.pool(self._root.id, repository.algorithm), executor)
 
-    def _in_root(self, path: bytes, found: os.stat_result, blob: bytes) -> Entry:
-        if found.st_ctime_ns >= self._recent:
-            files.settle(found.st_ctime_ns)
-        size = found.st_size
-        content = InRoot(self._root.id, path, found.st_ino, size, found.st_mtime_ns, found.st_ctime_ns, blob)
-        return files.make_entry(self._top + path, found, content if size else b"", blob)
+    def _in_root(self, path: bytes, found: Entry, blob: bytes) -> Entry:
+        if found.ctime >= self._recent:
+            files.settle(found.ctime)
+        if found.size:
+            found.content = InRoot(
+                self._root.id, path, found.inode, found.size, found.mtime, found.ctime, blob
+            )
+        found.source_id = blob
+        return found
 
     def _store(self, path: bytes) -> Entry:
         root = self._root

@@ -7,13 +7,14 @@ from contextlib import suppress
 
 from inotify_simple import INotify, flags
 
-from cowfs.linux import mounts
+from cowfs.linux import inotify_add_watch, mounts
 from cowfs.paths import join
 
 _APPEARED = int(flags.CREATE | flags.MOVED_TO)
 _WRITTEN = int(flags.MODIFY | flags.CLOSE_WRITE)
-_MASK = _APPEARED | _WRITTEN | flags.ATTRIB | flags.DELETE | flags.MOVED_FROM
-_OPTIONS = flags.ONLYDIR | flags.DONT_FOLLOW | flags.EXCL_UNLINK
+_MASK = _APPEARED | _WRITTEN | int(flags.ATTRIB | flags.DELETE | flags.MOVED_FROM)
+# Without MASK_ADD, watching a directory again clears its mask for a moment.
+_OPTIONS = int(flags.ONLYDIR | flags.DONT_FOLLOW | flags.EXCL_UNLINK | flags.MASK_ADD)
 _LOST_TRACK = int(flags.Q_OVERFLOW | flags.UNMOUNT)
 _WATCH_GONE = int(flags.IGNORED)
 # Others can change these without this kernel hearing of it.
@@ -54,11 +55,17 @@ class Marks:
         return marks
 
 
+def add_watch(inotify: int, absolute: bytes) -> int:
+    """Before listing the directory, so that no change falls between the two."""
+    return inotify_add_watch(inotify, absolute, _MASK | _OPTIONS)
+
+
 class Watcher:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._directories: dict[int, bytes] = {}
-        self._events: dict[bytes, int] = {}
+        # By watch and name, since a scout adds watches before the scan has said whose they are.
+        self._events: dict[tuple[int, str], int] = {}
         self._lost_track = True
         self._remote_devices: set[int] = set()
         self.inotify: INotify | None = None
@@ -70,17 +77,15 @@ class Watcher:
         if self.inotify:
             self.inotify.close()
 
-    def watch(self, absolute: bytes, path: bytes, found: os.stat_result) -> None:
-        """Call this before listing the directory, so that no change falls between the two."""
-        with self._lock:
-            if self.inotify is None or found.st_dev in self._remote_devices:
-                self._lost_track = True
-                return
-            try:
-                self._directories[self.inotify.add_watch(absolute, _MASK | _OPTIONS)] = path
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.ENOMEM):
-                    self._lost_track = True
+    def watch(self, absolute: bytes, path: bytes) -> None:
+        try:
+            if self.inotify is None or os.lstat(absolute).st_dev in self._remote_devices:
+                self.lose_track()
+            else:
+                self._directories[add_watch(self.inotify.fileno(), absolute)] = path
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.ENOMEM):
+                self.lose_track()
 
     def lose_track(self) -> None:
         self._lost_track = True
@@ -92,11 +97,8 @@ class Watcher:
                 if mask & _LOST_TRACK or len(self._events) > _MAX_PATHS:
                     self._lost_track = True
                     self._events.clear()
-                elif mask & _WATCH_GONE:
-                    self._directories.pop(watch, None)
-                elif (directory := self._directories.get(watch)) is not None and name:
-                    path = join(directory, os.fsencode(name))
-                    self._events[path] = self._events.get(path, 0) | mask
+                else:
+                    self._events[watch, name] = self._events.get((watch, name), 0) | mask
 
     def take(self) -> Marks:
         """Every change made before this call.
@@ -110,8 +112,12 @@ class Watcher:
             self._lost_track = False
         if marks.whole:
             self._remote_devices = {mount.device for mount in mounts() if mount.kind.startswith(_REMOTE)}
-        for path, mask in events.items():
-            mark = marks.at(path)
-            mark.whole = bool(mask & _APPEARED)
-            mark.written = bool(mask & _WRITTEN)
+        for (watch, name), mask in events.items():
+            if name and (directory := self._directories.get(watch)) is not None:
+                mark = marks.at(join(directory, os.fsencode(name)))
+                mark.whole |= bool(mask & _APPEARED)
+                mark.written |= bool(mask & _WRITTEN)
+        for (watch, _), mask in events.items():
+            if mask & _WATCH_GONE:
+                self._directories.pop(watch, None)
         return marks

@@ -63,7 +63,7 @@ Content = bytes | Stored | InRoot | Written
 
 
 class Entry(Struct, array_like=True, gc=False, omit_defaults=True):
-    """Only an overlay changes entries in place, and only those that it decoded itself."""
+    """Entries are shared: change one in place only if you made or decoded it yourself."""
 
     mode: int
     size: int

@@ -1,0 +1,69 @@
+"""A root's names as entries that have metadata and no bytes yet."""
+
+import errno
+import os
+from stat import S_ISDIR, S_ISLNK
+
+from blake3 import blake3
+
+from cowfs.tree.entry import Entry
+
+
+def look(absolute: bytes) -> Entry:
+    """A symlink comes with its target."""
+    entry = make_entry(absolute, os.lstat(absolute))
+    if S_ISLNK(entry.mode):
+        entry.content = target = os.readlink(absolute)
+        entry.size = len(target)
+    return entry
+
+
+def unchanged(old: Entry, found: Entry) -> bool:
+    return (
+        old.ctime == found.ctime
+        and old.mtime == found.mtime
+        and old.inode == found.inode
+        and old.size == found.size
+        and old.mode == found.mode
+        and old.nlink == found.nlink
+    )
+
+
+def make_entry(absolute: bytes, found: os.stat_result) -> Entry:
+    mode, inode, device, nlink, uid, gid, size, _, _, _ = found
+    link = 0
+    if nlink > 1 and not S_ISDIR(mode):
+        # With ctime, so that names seen at different versions are not taken for one file.
+        identity = b"%d %d %d" % (device, inode, found.st_ctime_ns)
+        link = int.from_bytes(blake3(identity).digest(7)) + 1
+    return Entry(
+        mode,
+        size,
+        found.st_mtime_ns,
+        found.st_ctime_ns,
+        found.st_atime_ns,
+        uid,
+        gid,
+        inode,
+        found.st_blocks,
+        b"",
+        b"",
+        nlink,
+        link,
+        _user_xattrs(absolute),
+        False,
+        found.st_rdev,
+    )
+
+
+def _user_xattrs(absolute: bytes) -> dict[bytes, bytes] | None:
+    try:
+        names = os.listxattr(absolute, follow_symlinks=False)
+        if not names:
+            return None
+        user = [name for name in sorted(names) if name.startswith("user.")]
+        return {os.fsencode(n): os.getxattr(absolute, n, follow_symlinks=False) for n in user} or None
+    except OSError as error:
+        if error.errno in (errno.EOPNOTSUPP, errno.ENODATA, errno.EACCES):
+            return None
+        raise

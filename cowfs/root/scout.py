@@ -1,0 +1,121 @@
+"""A process that walks a large root ahead of the scan, and so takes its system calls to another core.
+
+The scan never waits for it, and looks for itself at whatever the scout has not brought.
+"""
+
+import fcntl
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from stat import S_ISDIR
+
+import msgspec
+
+from cowfs.paths import STAGING, is_git
+from cowfs.root.entries import look
+from cowfs.root.watcher import add_watch
+from cowfs.tree.entry import Entry
+
+# None for a name that has not been looked at.
+Listing = dict[bytes, Entry | None]
+
+# A walk of fewer names than this is over before a scout is of use.
+WORTH_IT = 1000
+_PIPE_SIZE = 1 << 20
+_decode = msgspec.msgpack.Decoder(Listing).decode
+
+
+class _Orders(msgspec.Struct):
+    top: bytes
+    exclude: bytes | None
+    inotify: int | None
+
+
+class Scout:
+    def __init__(
+        self, top: bytes, exclude: re.Pattern[bytes] | None, inotify: int | None, stack: ExitStack
+    ) -> None:
+        self._orders = _Orders(top, exclude.pattern if exclude else None, inotify)
+        self._stack = stack
+        self._listed = 0
+        self._pipe: int | None = None
+        self._received = bytearray()
+        self._brought: dict[bytes, bytearray] = {}
+
+    def listing(self, path: bytes) -> Listing:
+        while path not in self._brought:
+            if not self._receive():
+                names = os.listdir(self._orders.top + path)
+                self._listed += len(names)
+                if self._pipe is None and self._listed > WORTH_IT and len(os.sched_getaffinity(0)) > 1:
+                    self._start()
+                return dict.fromkeys(names)
+        return _decode(self._brought.pop(path))
+
+    def _receive(self) -> bool:
+        try:
+            more = b"" if self._pipe is None else os.read(self._pipe, _PIPE_SIZE)
+        except BlockingIOError:
+            return False
+        data, at = self._received, 0
+        data += more
+        while (end := at + 4 + int.from_bytes(data[at : at + 4])) <= len(data):
+            split = data.index(0, at + 4)
+            self._brought[bytes(data[at + 4 : split])] = data[split + 1 : end]
+            at = end
+        del data[:at]
+        return bool(more)
+
+    def _start(self) -> None:
+        inotify = self._orders.inotify
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, msgspec.json.encode(self._orders)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            pass_fds=[] if inotify is None else [inotify],
+        )
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        assert process.stdout
+        self._pipe = process.stdout.fileno()
+        os.set_blocking(self._pipe, False)
+        with suppress(PermissionError):
+            fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+
+
+def _walk(orders: _Orders) -> None:
+    """In the scan's order."""
+    exclude, stack = orders.exclude and re.compile(orders.exclude), [b""]
+    while stack:
+        path = stack.pop()
+        prefix = path + b"/" if path else b""
+        try:
+            if orders.inotify is not None:
+                add_watch(orders.inotify, orders.top + path)
+            listing: Listing = dict.fromkeys(os.listdir(orders.top + path))
+        except OSError:
+            continue
+        directories = []
+        for name in listing:
+            child = prefix + name
+            if is_git(name) or name.startswith(STAGING) or (exclude and exclude.match(child)):
+                continue
+            try:
+                listing[name] = entry = look(orders.top + child)
+            except OSError:
+                continue
+            if S_ISDIR(entry.mode):
+                directories.append(child)
+        stack += reversed(directories)
+        message = path + b"\0" + msgspec.msgpack.encode(listing)
+        sys.stdout.buffer.write(len(message).to_bytes(4) + message)
+    sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    # mountd may die meanwhile.
+    with suppress(BrokenPipeError):
+        _walk(msgspec.json.decode(sys.argv[1], type=_Orders))
+    os._exit(0)
