@@ -5,7 +5,7 @@ SYSTEM := fuse3 libfuse3-dev pkg-config gcc libc6-dev git bubblewrap python3 pyt
 TOOLS := cargo:cargo golang-go:go nodejs:node npm:npm cmake:cmake meson:meson ninja-build:ninja git-lfs \
 	e2fsprogs vim:vim rsync sqlite3:sqlite3 inotify-tools
 
-.PHONY: setup system tools demo test lint check-install test-hosts soak bench conformance lock
+.PHONY: setup system tools compiled demo test lint check-install test-hosts soak bench conformance lock
 
 setup: .venv/installed
 
@@ -32,7 +32,11 @@ tools: setup
 	ln -sf ../node/node_modules/.bin/pnpm .venv/bin/pnpm
 	touch $@
 
-test: .venv/test-inputs
+# As an installed wheel is, even under PYTHONDONTWRITEBYTECODE: each command would compile its modules again.
+compiled: setup
+	@"$(BIN)/python" -m compileall -q cowfs mountd qualification
+
+test: .venv/test-inputs compiled
 	"$(BIN)/pytest" -q -n auto --maxprocesses 4 $(ARGS)
 
 lint: setup
@@ -49,14 +53,12 @@ test-hosts: .venv/test-inputs
 		@anthropic-ai/claude-code@latest @openai/codex@latest
 	TMPDIR=/var/tmp "$(BIN)/pytest" -qs tests/real_hosts.py $(ARGS)
 
-soak: .venv/test-inputs
+soak: .venv/test-inputs compiled
 	"$(BIN)/pytest" -qs tests/soak.py
 
-bench: setup
+bench: compiled
 	@scripts/apt-install ripgrep fuse-overlayfs xz-utils flex bison bc libelf-dev cargo:cargo golang-go:go nodejs:node npm:npm \
 		$(if $(findstring --tree,$(ARGS)),,linux-source-6.1)
-	@# As an installed wheel is, even under PYTHONDONTWRITEBYTECODE.
-	"$(BIN)/python" -m compileall -q cowfs mountd
 	"$(BIN)/python" -m benchmarks $(ARGS)
 
 conformance: setup
