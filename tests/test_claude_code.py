@@ -38,6 +38,8 @@ def test_parallel_and_nested_subagents_from_spawn_to_publish(box, host):
     assert host.before("Bash", {"command": "make"}, "one", cwd=one) == {}
     box.sh("sed -i 's/line 2/one/' text", one)
     assert "lease" in box.refused("publish", "agent-one")
+    # A rebase after the run would leave it a run on another state.
+    wait_for(lambda: "one" in (inner / "text").read_text())
     box.sh("echo x > new; cowfs exec agent-inner -- test -e new", inner)
     assert "direct parent" in box.refused("publish", cwd=inner)
     assert host.fire("SubagentStop", agent_id="inner", cwd=inner) == host.fire("UserPromptSubmit") == ""
