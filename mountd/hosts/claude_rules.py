@@ -4,12 +4,10 @@ import glob
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
-
-from pathspec import GitIgnoreSpec
 
 from cowfs.git.repository import stamp
 from mountd.hosts.events import Event
@@ -36,7 +34,7 @@ class _Rule(NamedTuple):
     on_reading: bool
     # As an absolute path.
     pattern: str
-    spec: GitIgnoreSpec
+    matches: Callable[[str], bool]
 
 
 def check(event: Event, mount: str, root: str) -> Objection | None:
@@ -57,7 +55,7 @@ def check(event: Event, mount: str, root: str) -> Objection | None:
             original = root + spelled[len(mount) :] if f"{spelled}/".startswith(f"{mount}/") else None
             for rule in rules if original else ():
                 applies = rule.on_reading if not writes else not rule.on_reading or rule.decision == "deny"
-                if original and applies and rule.spec.match_file(original + "/" * os.path.isdir(spelled)):
+                if original and applies and rule.matches(original + "/" * os.path.isdir(spelled)):
                     return Objection(
                         rule.decision, f"cowfs: your rule {rule.text} covers this copy of the file too"
                     )
@@ -73,6 +71,9 @@ def check(event: Event, mount: str, root: str) -> Objection | None:
 
 @lru_cache(64)
 def _rules(file: str, version: object, top: str, user: str) -> list[_Rule]:
+    # Here, to spare mountd's start the time.
+    from pathspec import GitIgnoreSpec
+
     found = []
     with suppress(OSError, ValueError, AttributeError, TypeError), open(file, "rb") as settings:
         permissions = json.load(settings).get("permissions", {})
@@ -81,7 +82,7 @@ def _rules(file: str, version: object, top: str, user: str) -> list[_Rule]:
                 text = match[2]
                 pattern = text[1:] if text[:2] == "//" else user + text[1:] if text[0] == "~" else top + text
                 spec = GitIgnoreSpec.from_lines([pattern if text[:2] == "//" else _escaped(pattern, text)])
-                found.append(_Rule(decision, match[0], match[1] == "Read", pattern, spec))
+                found.append(_Rule(decision, match[0], match[1] == "Read", pattern, spec.match_file))
     return found
 
 
