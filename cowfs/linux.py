@@ -15,7 +15,7 @@ from typing import NamedTuple
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 _FICLONE = 0x40049409
 _AT_FDCWD = -100
 _STATX_INO_BTIME = 0x900
@@ -23,7 +23,7 @@ _STATX_INO_BTIME = 0x900
 FSYNC_LIMIT = 32
 
 
-def _check(result: int, path: bytes | None = None) -> None:
+def check(result: int, path: bytes | None = None) -> None:
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), path)
@@ -39,11 +39,11 @@ def opened(path: str | bytes, flags: int = os.O_RDONLY, dir_fd: int | None = Non
 
 
 def rename(old_dir: int, old: bytes, new_dir: int, new: bytes, flags: int) -> None:
-    _check(_libc.renameat2(old_dir, old, new_dir, new, flags), new)
+    check(libc.renameat2(old_dir, old, new_dir, new, flags), new)
 
 
 def inotify_add_watch(inotify: int, path: bytes, mask: int) -> int:
-    _check(watch := _libc.inotify_add_watch(inotify, path, mask), path)
+    check(watch := libc.inotify_add_watch(inotify, path, mask), path)
     return int(watch)
 
 
@@ -99,7 +99,7 @@ def make_durable(directory: str | bytes, paths: Collection[str] | Collection[byt
                 raise
             one_by_one = False
         if not one_by_one:
-            _check(_libc.syncfs(top))
+            check(libc.syncfs(top))
         os.fsync(top)
 
 
@@ -121,7 +121,7 @@ def disk_use(path: str, *, own_only: bool = False) -> int:
 def directory_identity(path: bytes) -> tuple[int, int]:
     """Inode and birth time: a new directory often gets the inode of the one just deleted."""
     buffer = ctypes.create_string_buffer(256)
-    _check(_libc.statx(_AT_FDCWD, path, 0, _STATX_INO_BTIME, buffer), path)
+    check(libc.statx(_AT_FDCWD, path, 0, _STATX_INO_BTIME, buffer), path)
     inode, seconds, nanoseconds = struct.unpack_from("=32xQ40xqI", buffer)
     return inode, seconds * 10**9 + nanoseconds
 

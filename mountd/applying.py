@@ -30,6 +30,7 @@ from cowfs.store.store import Table, Write
 from cowfs.tree.contents import Lost
 from cowfs.tree.entry import InRoot
 from mountd.calls import check_deadline
+from mountd.containment import check_contained, contained
 from mountd.context import Context
 from mountd.records import Pending, Place, Root, Workspace, as_path
 
@@ -51,6 +52,8 @@ async def apply(
     """
     if isinstance(target, Root) and (bad := next((s.path for s in steps if is_reserved(s.path)), None)):
         raise Refused(f"cowfs never writes {show(bad)}", "take it out of the workspace's git index")
+    if moves:
+        await trio.to_thread.run_sync(check_contained, ctx.home, target)
     before = workspace and ctx.lineage.workspace_even_if_trashed(workspace.id)
     assert target.tree
     generation = ctx.history.generation(target, target.tree)
@@ -191,7 +194,7 @@ async def _finish(ctx: Context, target: Place, pending: Pending, *, resumed: boo
     notes = [_note(ctx, target, pending, f"a concurrent edit is in {show(path)}") for path in set_aside]
     for move in pending.moves:
         if await trio.to_thread.run_sync(move.is_possible):
-            await trio.to_thread.run_sync(move.carry_out)
+            await trio.to_thread.run_sync(contained, ctx.home, target, move.carry_out)
         else:
             notes.append(_note(ctx, target, pending, "HEAD stayed where it was: a commit was made meanwhile"))
     reach("apply.moved-head")

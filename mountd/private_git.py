@@ -122,9 +122,11 @@ class PrivateGit:
             return area + b"/top"
         for above in {b"", prefix.partition(b"/")[0]} & parents.keys() - {prefix}:
             if within(parents[prefix].git_dir, parents[above].git_dir + b"/modules"):
-                return (
-                    self._git_dir(id, above, parents) + parents[prefix].git_dir[len(parents[above].git_dir) :]
-                )
+                inner = parents[prefix].git_dir[len(parents[above].git_dir) :]
+                git_dir = self._git_dir(id, above, parents) + inner
+                # Links are copied from the parent along with its hooks.
+                if within(os.path.realpath(git_dir), os.path.realpath(area)):
+                    return git_dir
         return area + b"/" + blake3(prefix).hexdigest(8).encode()
 
     def flush(self, id: str) -> None:

@@ -16,6 +16,7 @@ from mountd import reporting
 from mountd.applying import apply
 from mountd.calls import answer
 from mountd.capturing import capture_workspace
+from mountd.containment import contained
 from mountd.context import Context
 from mountd.inheriting import inherited_after_rebase
 from mountd.merging import as_seen_from, check_obstacles, check_whole, until_still
@@ -108,4 +109,5 @@ def _tidy(ctx: Context, workspace: Workspace) -> None:
         name for move in moves for side in (move.old, move.new) for name in (side.index, side.base_index)
     }
     for record in workspace.repositories:
-        indexes.tidy(record.git_dir, needed)
+        with suppress(PermissionError):
+            contained(ctx.home, workspace, partial(indexes.tidy, record.git_dir, needed))

@@ -1,5 +1,6 @@
 """What a rebase does to each of a workspace's repositories."""
 
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,9 +9,11 @@ from cowfs.commits import replay
 from cowfs.commits.move import Move
 from cowfs.errors import Refused
 from cowfs.git import config
+from cowfs.git.repository import Repository
 from cowfs.merge.plan import Plan, Step
 from cowfs.paths import join
 from cowfs.tree.entry import Entry
+from mountd.containment import check_contained, contained, was_confined
 from mountd.context import Context
 from mountd.inheriting import inheritance_of
 from mountd.records import Place, PrivateRepository, Workspace
@@ -26,7 +29,17 @@ class GitPlan(NamedTuple):
 
 
 def plan_repositories(ctx: Context, child: Workspace, parent: Place, theirs: Entry, plan: Plan) -> GitPlan:
+    check_contained(ctx.home, child)
     parents = repositories_of(ctx, parent, theirs, parent.layout)
+    # The pools are out of reach afterwards.
+    for source in parents.values() if was_confined(ctx.home, child) else ():
+        ctx.contents.pool(child.root, source.algorithm).fill(source)
+    return contained(ctx.home, child, partial(_plan, ctx, child, parents, theirs, plan))
+
+
+def _plan(
+    ctx: Context, child: Workspace, parents: dict[bytes, Repository], theirs: Entry, plan: Plan
+) -> GitPlan:
     ours = ctx.git.of_workspace(child, child.tree, child.path)
     repositories, moves, warnings, removals = [], [], [], []
     for record in child.repositories:

@@ -22,6 +22,7 @@ from cowfs.tree.entry import Entry
 from cowfs.tree.relocation import relocate
 from mountd.applying import recover
 from mountd.capturing import capture_workspace
+from mountd.containment import check_contained
 from mountd.context import Context
 from mountd.records import Place, PrivateRepository, Workspace
 
@@ -87,6 +88,7 @@ def _resolve(ctx: Context, start: Start, text: str) -> Head:
 
 def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace, list[str]]:
     """Give `workspace` repositories of its own, and make its files name it. Also returns warnings."""
+    check_contained(ctx.home, start.origin)
     parents = repositories_of(ctx, start.origin, start.tree, start.layout)
     made = ctx.git.create(workspace.id, workspace.root, workspace.path, parents, list(parents), start.tree)
     repositories = made.repositories

@@ -16,6 +16,7 @@ from cowfs.protocol.results import Commit, Conflict, PublishedBranch
 from mountd import reporting
 from mountd.calls import answer
 from mountd.capturing import capture_workspace
+from mountd.containment import check_contained
 from mountd.context import Context
 from mountd.discarding import discard_published
 from mountd.git_checks import check_resolved, parent_repositories
@@ -64,6 +65,7 @@ def _hand_over(ctx: Context, child: Workspace, request: PublishBranch, warnings:
     if len(records) < len(child.layout):
         raise Refused(f"{child.name} was not forked from a git checkout", "publish it without --branch")
     check_resolved(ctx, child)
+    check_contained(ctx.home, child)
     with ExitStack() as stack, ExitStack() as taking_back:
         branches = []
         for record in records:
