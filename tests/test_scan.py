@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sandbox import files_of
@@ -150,9 +151,10 @@ def test_a_scout_changes_nothing_but_who_looks(box, library, monkeypatch):
         assert library.files(reader.scan(["skip"]))["d9/e/late"][1] == b"late"
 
 
-def test_a_scan_goes_on_without_a_scout_that_dies(box, library, monkeypatch):
+@pytest.mark.parametrize("python", ["false", "/nowhere"])
+def test_a_scan_goes_on_without_its_scout(box, library, monkeypatch, python):
     box.write({f"d{n}/f": str(n) for n in range(20)})
     monkeypatch.setattr(scout, "WORTH_IT", 0)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
-    monkeypatch.setattr(sys, "executable", "false")
+    monkeypatch.setattr(sys, "executable", python)
     assert library.files(library.scan(box.root)) == files_of(box.root)

@@ -47,12 +47,17 @@ class Scout:
     def listing(self, path: bytes) -> Listing:
         while path not in self._brought:
             if not self._receive():
-                names = os.listdir(self._orders.top + path)
-                self._listed += len(names)
-                if self._pipe is None and self._listed > WORTH_IT and len(os.sched_getaffinity(0)) > 1:
-                    self._start()
-                return dict.fromkeys(names)
+                return self._list_here(path)
         return _decode(self._brought.pop(path))
+
+    def _list_here(self, path: bytes) -> Listing:
+        names = os.listdir(self._orders.top + path)
+        before, self._listed = self._listed, self._listed + len(names)
+        if before <= WORTH_IT < self._listed and len(os.sched_getaffinity(0)) > 1:
+            # The scan would take a failure for one of this directory.
+            with suppress(OSError):
+                self._start()
+        return dict.fromkeys(names)
 
     def _receive(self) -> bool:
         try:
@@ -61,6 +66,7 @@ class Scout:
             return False
         data, at = self._received, 0
         data += more
+        # Each message is its length, a path, NUL and the listing.
         while (end := at + 4 + int.from_bytes(data[at : at + 4])) <= len(data):
             split = data.index(0, at + 4)
             self._brought[bytes(data[at + 4 : split])] = data[split + 1 : end]
@@ -81,8 +87,7 @@ class Scout:
         assert process.stdout
         self._pipe = process.stdout.fileno()
         os.set_blocking(self._pipe, False)
-        with suppress(PermissionError):
-            fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+        fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
 
 
 def _walk(orders: _Orders) -> None:
