@@ -29,5 +29,5 @@ def render(old: Iterable[Version], new: Iterable[Version], algorithm: str, optio
         importer = program.start([*git, "fast-import", "--quiet"], stdin=stream, env=program.NO_CONFIG)
         _, stderr = importer.communicate()
         if importer.returncode:
-            raise program.GitFailed(stderr)
+            raise program.GitFailed(stderr, importer.returncode)
         return program.run([*git, "diff-tree", "-r", *options, "old", "new"], env=program.NO_CONFIG)

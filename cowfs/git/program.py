@@ -24,8 +24,8 @@ umask = -1
 
 
 class GitFailed(Fault):
-    def __init__(self, stderr: bytes) -> None:
-        lines = stderr.strip().splitlines() or [b"no message"]
+    def __init__(self, stderr: bytes, code: int) -> None:
+        lines = stderr.strip().splitlines() or [b"signal %d ended it" % -code if code < 0 else b"no message"]
         reason = next((line for line in lines if line.startswith((b"fatal:", b"error:"))), lines[-1])
         super().__init__(f"git failed: {show(reason)}", "check that `git status` works in the checkout")
 
@@ -67,7 +67,7 @@ def run(
         process = start(arguments, env=env, stdin=stdin, stdout=stdout)
         _, stderr = process.communicate()
         if process.returncode not in ok:
-            raise GitFailed(stderr)
+            raise GitFailed(stderr, process.returncode)
         stdout.seek(0)
         return stdout.read()
 

@@ -46,7 +46,7 @@ def merge_text(
         data, stderr = process.communicate()
     # The exit code counts conflicts, up to 127.
     if not 0 <= process.returncode <= 127:
-        raise program.GitFailed(stderr)
+        raise program.GitFailed(stderr, process.returncode)
     return MergedText(data, process.returncode == 0)
 
 
