@@ -7,7 +7,7 @@ from typing import TypeVar
 from cowfs import landlock
 from cowfs.errors import Refused
 from cowfs.home import Home
-from cowfs.paths import show
+from cowfs.paths import show, within
 from mountd.records import Place, Workspace
 
 T = TypeVar("T")
@@ -18,12 +18,16 @@ def was_confined(home: Home, place: Place) -> bool:
 
 
 def check_contained(home: Home, place: Place) -> None:
-    if isinstance(place, Workspace) and was_confined(home, place):
-        for path in _ways_out(home, place):
-            raise Refused(
-                f"{show(path)} may lead out of the repository, and a confined command could write there",
-                "delete that, and try again",
-            )
+    if not isinstance(place, Workspace) or not was_confined(home, place):
+        return
+    where = f"{place.name}, where a confined command has run"
+    for path in filter(os.path.lexists, (each.git_dir + b"/commondir" for each in place.repositories)):
+        raise Refused(f"{show(path)} leads out of the repository of {where}", "delete it, and try again")
+    for path in _links_out(home, place):
+        raise Refused(
+            f"the symlink {show(path)} may lead out of the repository of {where}",
+            "put a copy of its target in its place, or delete it, and try again",
+        )
 
 
 def contained(home: Home, place: Place, work: Callable[[], T]) -> T:
@@ -33,11 +37,12 @@ def contained(home: Home, place: Place, work: Callable[[], T]) -> T:
     return landlock.writing_only_in([home.private_git(place.id), home.temporary], work)
 
 
-def _ways_out(home: Home, workspace: Workspace) -> Iterator[bytes]:
-    git_dirs = [record.git_dir for record in workspace.repositories]
-    yield from filter(os.path.lexists, (git_dir + b"/commondir" for git_dir in git_dirs))
+def _links_out(home: Home, workspace: Workspace) -> Iterator[bytes]:
+    area = os.fsencode(home.private_git(workspace.id))
+    inside = os.path.realpath(area)
     # Hooks are often links, and cowfs neither runs nor writes them.
-    hooks = {git_dir + b"/hooks" for git_dir in git_dirs}
-    for directory, directories, files in os.walk(os.fsencode(home.private_git(workspace.id))):
-        if directory not in hooks:
-            yield from filter(os.path.islink, (directory + b"/" + name for name in (*directories, *files)))
+    hooks = {record.git_dir + b"/hooks" for record in workspace.repositories}
+    for directory, directories, files in os.walk(area):
+        for path in (directory + b"/" + name for name in (*directories, *files) if directory not in hooks):
+            if os.path.islink(path) and (os.path.isdir(path) or not within(os.path.realpath(path), inside)):
+                yield path

@@ -70,3 +70,16 @@ def test_a_link_that_comes_after_the_check_is_not_followed(box, mount):
     os.unlink(logs)
     box.cowfs("status", "w")
     assert box.sh("git log --format=%s", mount) == "own\nchange\nchange\n"
+
+
+def test_a_head_that_is_a_symlink_is_no_way_out(box, mount):
+    confined(box, "git config core.preferSymlinkRefs true; git switch -qc topic; test -L $git/HEAD")
+    box.cowfs("rebase", "w")
+    assert box.sh("git log --format=%s", mount) == "own\nchange\nchange\n"
+
+
+def test_a_broken_repository_gives_no_branch(box, mount):
+    box.expected_errors = True
+    confined(box, "rm $git/HEAD")
+    assert "not a git repository" in box.refused("publish", "w", "--branch", "b", code=3)
+    assert box.sh("git branch --list b") == ""

@@ -29,7 +29,7 @@ def build(
 
     `changed` are the source files that differ from the inherited ones; `absent` are not checked out.
     """
-    head, start = inheritance.private.commit("HEAD"), objects.tree_of(inheritance.commit)
+    head, start = inheritance.private.head().commit, objects.tree_of(inheritance.commit)
     tip, conflicts = strip(objects, inheritance, head)
     committed = objects.diff(start, objects.tree_of(head))
     # Those for which the commit, and not a working file, says what they are.
