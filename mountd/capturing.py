@@ -140,6 +140,7 @@ async def capture_workspace(
     if not flushed:
         await trio.to_thread.run_sync(_flush_mappings, {workspace.path})
     frozen = await provider.call(calls.Freeze(workspace.segment), Frozen)
+    ctx.roots.doubt(frozen.lost)
     if classified := await _store(ctx, workspace, frozen, logged):
         await provider.call(calls.Adopt(*classified), type(None))
     return ctx.lineage.workspace(id)

@@ -22,7 +22,7 @@ from cowfs.root.watcher import Watcher
 from cowfs.settings import load_settings
 from cowfs.store.store import Write
 from cowfs.tree.contents import Contents
-from cowfs.tree.entry import Entry
+from cowfs.tree.entry import Entry, InRoot
 from cowfs.tree.trees import Trees
 from mountd.lineage import Lineage
 from mountd.locks import Locks
@@ -142,10 +142,21 @@ class Roots:
                 await self._lineage.save(parts[prefix], writes=writes)
             return self._joined(root, parts), []
         keeper = self.reader(root).keeper
+        keeper.doubt_unkept(also_waiting=False)
         while True:
             root = await self.scan(root, lazy=lazy)
             if lazy or await trio.to_thread.run_sync(keeper.keep_sources):
                 return root, await trio.to_thread.run_sync(keeper.begin)
+
+    def doubt(self, lost: Iterable[InRoot]) -> None:
+        for content in lost:
+            if reader := self._readers.get(content.root):
+                reader.keeper.doubt([content])
+
+    def doubt_unkept(self, root: Root) -> None:
+        """Before the snapshot that `keep_all` is for. The caller holds its lock."""
+        for part in self._lineage.parts_of(root).values():
+            self.reader(part).keeper.doubt_unkept(also_waiting=True)
 
     def keep_in_background(self, root: Root) -> None:
         for part in self._lineage.parts_of(root).values():

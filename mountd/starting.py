@@ -54,6 +54,8 @@ async def find_start(ctx: Context, id: str, request: Fork) -> Start:
         parent = await capture_workspace(ctx, id)
     else:
         await recover(ctx, parent)
+        if request.keep_all:
+            ctx.roots.doubt_unkept(parent)
         parent, writes = await ctx.roots.snapshot(parent, lazy=request.lazy)
     assert parent.tree
     start = Start(parent, writes, parent, parent.layout, parent.tree, parent.tree)

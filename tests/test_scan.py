@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sandbox import files_of
 
+from cowfs.git.ignore import IgnoreRules
 from cowfs.root import files, scout, watcher
 
 paths = st.sampled_from(["a", "b.o", "d", "d/a", "d/b.o", "d/e", "d/e/f", "build", "build/x", ":odd"])
@@ -158,3 +159,37 @@ def test_a_scan_goes_on_without_its_scout(box, library, monkeypatch, python):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(sys, "executable", python)
     assert library.files(library.scan(box.root)) == files_of(box.root)
+
+
+def test_a_directory_that_changes_just_before_it_is_watched(box, library, monkeypatch):
+    box.write({"touched/file": "", "replaced/file": "", "elsewhere/other": ""})
+    add_watch = watcher.add_watch
+
+    def change_and_watch(inotify, path):
+        if path.endswith(b"/touched"):
+            box.sh("sleep 0.02; touch touched/new")
+        if path.endswith(b"/replaced"):
+            box.sh("rm -r replaced; ln -s elsewhere replaced")
+        return add_watch(inotify, path)
+
+    monkeypatch.setattr(watcher, "add_watch", change_and_watch)
+    with library.reader(box.root) as reader:
+        tree = reader.scan()
+        assert library.trees.find(tree, b"touched").mtime == (box.root / "touched").stat().st_mtime_ns
+        assert library.trees.find(tree, b"replaced") is None
+        assert library.files(reader.scan()) == files_of(box.root)
+
+
+def test_a_directory_that_becomes_a_symlink_before_git_is_asked(box, library, monkeypatch):
+    box.write({".gitignore": "*.o", "a/file": "", "b/file": "", "b/x.o": "", "c/file": "", "c/x.o": ""})
+    ignored = IgnoreRules.ignored
+
+    def replace_and_ask(self, paths):
+        if paths == [b"a/file"]:
+            box.sh("rm -r a; ln -s b a")
+        return ignored(self, paths)
+
+    monkeypatch.setattr(IgnoreRules, "ignored", replace_and_ask)
+    with library.reader(box.root) as reader:
+        assert set(library.files(reader.scan(), source_only=True)) == {".gitignore", "b/file", "c/file"}
+        assert library.files(reader.scan()) == files_of(box.root)

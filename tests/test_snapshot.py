@@ -241,3 +241,44 @@ def test_excluded_paths_are_left_out_and_left_alone(box):
     assert set(files_of(mount)) == {".cowfs.toml", "a/c"}
     box.sh("rm -r a; cowfs publish", mount)
     assert set(files_of(box.root)) == {".cowfs.toml", "data/big", "a/b.iso"}
+
+
+def test_ignore_rules_hold_in_and_after_a_deep_directory(box):
+    deep = "d/" * 30
+    box.write({".gitignore": "*.o\n!keep.o\n"} | {f"{top}x.o": "" for top in (deep, *"abcefg")})
+    mount = box.fork()
+    names = [f"{top}{name}" for top in (deep, "a/", "z/") for name in ("new", "new.o", "keep.o")]
+    box.write(dict.fromkeys(names, "x"), mount)
+    assert set(box.changes()) == {name for name in names if not name.endswith("new.o")}
+
+
+@pytest.mark.parametrize("removal", ["rm q/y.o", "rm -r q"])
+def test_a_write_through_a_link_that_is_then_removed(box, removal):
+    box.write({".gitignore": "*.o", "p/x.o": "old\n"})
+    box.sh("mkdir q; ln p/x.o q/y.o")
+    box.fork("first", "--keep-all")
+    box.changes("first")
+    box.sh(f"echo new >> q/y.o; {removal}")
+    file = box.fork() / "p/x.o"
+    assert (file.read_text(), file.stat().st_nlink) == ("old\nnew\n", 1)
+
+
+def test_an_unkept_file_that_is_linked_from_outside_comes_back(box):
+    box.commit({".gitignore": "build/\n", **NO_BUDGET})
+    box.write({"build/out": "built"})
+    box.fork("first")
+    box.sh("cp -al build ../one")
+    assert os.listdir(box.fork() / "build") == []
+    assert box.json("status", "w")["lost"] == ["build/out"]
+    assert (box.fork("next") / "build/out").read_text() == "built"
+
+
+@pytest.mark.parametrize("option", [[], ["--keep-all"]])
+def test_a_fork_looks_again_at_what_it_is_about_to_keep(box, option):
+    box.commit({".gitignore": "build/\n", **NO_BUDGET})
+    box.fork("first")
+    box.write({"build/out": "built"})
+    # Only the option goes back to what an earlier fork has left unkept.
+    box.fork("second") if option else box.changes("first")
+    box.sh("cp -al build ../backup")
+    assert (box.fork("w", *option) / "build/out").read_text() == "built"

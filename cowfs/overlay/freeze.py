@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cowfs.overlay.nodes import Node
 from cowfs.overlay.overlay import Overlay
 from cowfs.store.store import Table
-from cowfs.tree.entry import Entry, Stored, Written
+from cowfs.tree.entry import Entry, InRoot, Stored, Written
 from cowfs.tree.trees import decode_tree, in_order, seal
 
 
@@ -18,6 +18,7 @@ class Frozen(Struct):
     objects: dict[bytes, bytes]
     # The first journal segment that this state does not include.
     segment: int
+    lost: list[InRoot] = []
 
 
 class Freezer:
@@ -48,7 +49,8 @@ class Freezer:
         self.files |= scratch.fresh
         scratch.fresh.clear()
         self._freeze(nodes.top)
-        return Frozen(replace(nodes.top.entry), self._objects, self._overlay.journal.segment)
+        lost, self._overlay.lost = self._overlay.lost, []
+        return Frozen(replace(nodes.top.entry), self._objects, self._overlay.journal.segment, lost)
 
     def _freeze(self, node: Node) -> None:
         if not node.dirty:

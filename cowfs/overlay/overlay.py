@@ -40,6 +40,8 @@ class Overlay:
         self.nodes = Nodes(contents.store, tree)
         self.scratch = Scratch(home, workspace)
         self.journal = Journal(self.scratch, segment, contents.store.reserve)
+        # Found since the last freeze.
+        self.lost: list[InRoot] = []
         self.on_lost: Callable[[Node], None] = lambda node: None
         self.on_retired: Callable[[], None] = lambda: None
         self._replaying = True
@@ -96,6 +98,7 @@ class Overlay:
         content = node.entry.content
         if type(content) is InRoot and not content.blob and not node.lost and self.contents.is_lost(content):
             node.lost = True
+            self.lost.append(content)
             self.on_lost(node)
         return not node.lost
 

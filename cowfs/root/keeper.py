@@ -58,6 +58,8 @@ class Keeper:
         # The next to keep is last.
         self._queue: list[InRoot] = []
         self._over_budget: list[InRoot] = []
+        # They may have changed with no event, as when a link to one is made elsewhere.
+        self._doubted: set[bytes] = set()
         self._lock = threading.Lock()
         self._batch_lock = threading.Lock()
 
@@ -66,6 +68,22 @@ class Keeper:
             self._offered[offer.content.path] = offer
             if offer.source:
                 self._sources[offer.content.path] = offer.content
+
+    def doubt(self, contents: Iterable[InRoot]) -> None:
+        """Or each later fork would start with those files lost."""
+        with self._lock:
+            self._doubted.update(content.path for content in contents)
+
+    def doubt_unkept(self, *, also_waiting: bool) -> None:
+        """Those that the next `begin` will queue, and perhaps those that an earlier one did."""
+        self.doubt(offer.content for offer in self._offered.values())
+        if also_waiting:
+            self.doubt(self._queue + self._over_budget)
+
+    def take_doubted(self) -> set[bytes]:
+        with self._lock:
+            doubted, self._doubted = self._doubted, set()
+        return doubted
 
     def keep_sources(self) -> bool:
         """Keep what a lazy fork left. False if one had changed, so that the last scan is out of date."""
@@ -123,6 +141,7 @@ class Keeper:
     def _keep(self, content: InRoot) -> Write | None:
         with suppress(Lost, PermissionError):
             return Table.KEPT, content.kept_key, self._contents.keep(content)
+        self.doubt([content])
         return None
 
     def _rank(self, content: InRoot) -> tuple[bool, bool, bool]:

@@ -3,7 +3,6 @@
 import fnmatch
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
@@ -11,6 +10,7 @@ from cowfs.linux import directory_identity
 from cowfs.mappings import shared_mappings
 from cowfs.paths import within
 from cowfs.root.keeper import Keeper
+from cowfs.root.links import other_names
 from cowfs.root.scan import Scan, Surroundings
 from cowfs.root.watcher import Marks
 from cowfs.tree.entry import Entry
@@ -66,13 +66,14 @@ class Reader:
             marks.at(path).written = True
         at_risk = self.root.contents.at_risk
         linked = [path for path, entry in self._linked.items() if entry.source_id or at_risk(entry.content)]
-        for path in (*suspects, *self._lately, *linked):
+        for path in (*suspects, *self._lately, *linked, *self.keeper.take_doubted()):
             marks.at(path)
 
         with ExitStack() as stack:
             scan = Scan(self.root, self.exclude, mapped, lazy, stack)
             tree = scan.run(self.tree, marks)
-            if not marks.whole and (others := self._other_names(scan.findings.linked, tree)):
+            old = None if marks.whole else self.tree
+            if others := old and other_names(self.root.trees, old, tree, scan.findings.linked, marks):
                 tree = scan.run(tree, others)
         found = scan.findings
         self.unsettled, self._linked, self._lately = found.unsettled, found.linked, found.lately
@@ -83,21 +84,3 @@ class Reader:
     def _mapped(self) -> set[bytes]:
         top = self.root.path.rstrip(b"/") + b"/"
         return {m.path[len(top) :] for m in shared_mappings() if within(m.path, top)}
-
-    def _other_names(self, linked: dict[bytes, Entry], tree: Entry) -> Marks | None:
-        """A write or a new link is reported under one name, but changes the file under all of them."""
-        names = Counter(entry.inode for entry in linked.values())
-        inodes = {
-            entry.inode
-            for path, entry in linked.items()
-            if names[entry.inode] < entry.nlink
-            and self.tree
-            and entry != self.root.trees.find(self.tree, path)
-        }
-        if not inodes:
-            return None
-        marks = Marks()
-        for path, entry in self.root.trees.walk(tree):
-            if entry.inode in inodes and path not in linked:
-                marks.at(path)
-        return marks

@@ -17,7 +17,7 @@ from cowfs.git.repository import Repository, stamp
 from cowfs.paths import STAGING, is_git, show
 from cowfs.root import files
 from cowfs.root.checkout import Checkout
-from cowfs.root.entries import look, unchanged
+from cowfs.root.entries import look, make_entry, unchanged
 from cowfs.root.findings import Findings
 from cowfs.root.scout import Listing, Scout
 from cowfs.root.watcher import Marks, Watcher
@@ -118,6 +118,8 @@ class Scan:
         before = self._root.trees.children(old)
         same = old and (old.inode, old.mode, old.uid) == (found.inode, found.mode, found.uid)
         whole = context.whole or marks.whole or not same
+        if whole:
+            found = make_entry(self._top + path, self._root.watcher.watch(self._top + path, path))
         names = self._list(path, context.ignored) if whole else dict.fromkeys(marks.below)
         new_rules = (
             context.new_rules or marks.new_rules or (not whole and self._rules_changed(prefix, marks, before))
@@ -190,7 +192,6 @@ class Scan:
         return False
 
     def _list(self, path: bytes, ignored: bool) -> Listing:
-        self._root.watcher.watch(self._top + path, path)
         try:
             return self._scout.listing(path) if self._scout else dict.fromkeys(os.listdir(self._top + path))
         except PermissionError:

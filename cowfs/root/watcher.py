@@ -4,6 +4,7 @@ import errno
 import os
 import threading
 from contextlib import suppress
+from stat import S_ISDIR
 
 from inotify_simple import INotify, flags
 
@@ -77,15 +78,20 @@ class Watcher:
         if self.inotify:
             self.inotify.close()
 
-    def watch(self, absolute: bytes, path: bytes) -> None:
+    def watch(self, absolute: bytes, path: bytes) -> os.stat_result:
+        """The directory as it is once watched: no event would tell of a change before."""
         try:
-            if self.inotify is None or os.lstat(absolute).st_dev in self._remote_devices:
-                self.lose_track()
-            else:
+            if self.inotify:
                 self._directories[add_watch(self.inotify.fileno(), absolute)] = path
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.ENOMEM):
                 self.lose_track()
+        found = os.lstat(absolute)
+        if not S_ISDIR(found.st_mode):
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+        if self.inotify is None or found.st_dev in self._remote_devices:
+            self.lose_track()
+        return found
 
     def lose_track(self) -> None:
         self._lost_track = True

@@ -11,7 +11,7 @@ from mountd import reporting
 from mountd.calls import answer
 from mountd.capturing import capture_place, record_generation
 from mountd.context import Context
-from mountd.records import Merged, Operation, Place, Workspace, as_path, new_id
+from mountd.records import Merged, Operation, Place, Root, Workspace, as_path, new_id
 from mountd.root_git import private_history
 
 
@@ -26,6 +26,8 @@ async def before(ctx: Context, request: BeforeGit) -> GitPlace:
     place = await ctx.addresses.find(request.address, forking=True)
     generation, git_dir = None, None
     async with ctx.locks.hold(place.id):
+        if request.deletes_ignored and isinstance(place, Root):
+            ctx.roots.doubt_unkept(place)
         if request.writes:
             generation = await record_generation(ctx, place.id, "before `cowfs git`", automatic=True)
         if request.deletes_ignored:

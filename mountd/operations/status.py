@@ -12,11 +12,12 @@ _RUNS_SHOWN = 10
 
 async def status(ctx: Context, request: GetStatus) -> Status:
     found = await ctx.addresses.find_workspace(request.address)
-    root = await tree_if_readable(ctx, found.root)
-    parent = root if found.parent == found.root else await tree_if_readable(ctx, found.parent)
     async with ctx.locks.hold(found.id):
         _, tree = await capture_place(ctx, found.id)
         workspace = ctx.lineage.workspace(found.id)
+    # After the capture, which may tell of lost files that the root's watcher knows nothing of.
+    root = await tree_if_readable(ctx, found.root)
+    parent = root if found.parent == found.root else await tree_if_readable(ctx, found.parent)
     differ = ctx.differ(workspace)
     exact = (each.run for each in ctx.runs.of({found.id}) if each.sources == (tree.source_id, tree.source_id))
     runs = list({tuple(run.command): run for run in exact}.values())[-_RUNS_SHOWN:]
