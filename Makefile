@@ -37,7 +37,7 @@ compiled: setup
 	@"$(BIN)/python" -m compileall -q cowfs mountd qualification
 
 test: .venv/test-inputs compiled
-	"$(BIN)/pytest" -q -n auto --maxprocesses 4 $(ARGS)
+	"$(BIN)/pytest" -q -n 4 --dist worksteal $(ARGS)
 
 lint: setup
 	"$(BIN)/ruff" check .
