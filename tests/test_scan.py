@@ -193,3 +193,23 @@ def test_a_directory_that_becomes_a_symlink_before_git_is_asked(box, library, mo
     with library.reader(box.root) as reader:
         assert set(library.files(reader.scan(), source_only=True)) == {".gitignore", "b/file", "c/file"}
         assert library.files(reader.scan()) == files_of(box.root)
+
+
+@pytest.mark.parametrize("change", ["echo new >> {}/linked.o", "ln {1}/alone {0}/second"])
+def test_a_linked_file_that_changes_between_the_looks_at_its_names(box, library, monkeypatch, change):
+    box.write({".gitignore": "*.o", "a/linked.o": "old", "a/alone": "a", "b/alone": "b"})
+    box.sh("ln a/linked.o b/linked.o")
+    add_watch, walked = watcher.add_watch, []
+
+    def change_and_watch(inotify, path):
+        # In a directory that is not watched yet, so that no event tells of it.
+        walked.append(os.fsdecode(path))
+        if len(walked) == 3:
+            box.sh("sleep 0.02; " + change.format(*reversed(walked)))
+        return add_watch(inotify, path)
+
+    monkeypatch.setattr(watcher, "add_watch", change_and_watch)
+    with library.reader(box.root) as reader:
+        for path, entry in library.trees.walk(reader.scan()):
+            found = (box.root / os.fsdecode(path)).stat()
+            assert (entry.size, entry.nlink) == (found.st_size, found.st_nlink), path

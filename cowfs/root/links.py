@@ -8,30 +8,38 @@ from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
 
 
-def other_names(trees: Trees, old: Entry, new: Entry, seen: dict[bytes, Entry], marks: Marks) -> Marks | None:
-    """What a scan of `marks` has missed. It led from `old` to `new`, and has `seen` these linked files."""
+def other_names(
+    trees: Trees, old: Entry | None, new: Entry, seen: dict[bytes, Entry], since: int
+) -> Marks | None:
+    """What a scan has missed that went from `old` to `new`, and has `seen` these linked files.
+
+    A walk has no `old`. A change after `since` may have fallen between the looks at two names of its file.
+    """
     changed = [
-        entry for path, entry in seen.items() if marks.at(path).whole or entry != trees.find(old, path)
+        entry
+        for path, entry in seen.items()
+        if entry.ctime >= since or (old and entry != trees.find(old, path))
     ]
+    latest = {entry.inode: entry.ctime for entry in sorted(changed, key=lambda entry: entry.ctime)}
     # The first name of a file that has just got its second does not show a link.
-    anywhere = _with_more_names(changed, Counter(entry.inode for entry in seen.values()))
-    former = list(_changed_or_gone(trees, old, new))
-    inodes = anywhere | _with_more_names(former, Counter(entry.inode for entry in former))
+    anywhere = _with_more_names([entry for entry in seen.values() if latest.get(entry.inode) == entry.ctime])
+    inodes = anywhere | _with_more_names(list(_changed_or_gone(trees, old, new)))
     if not inodes:
         return None
     others = Marks()
     for path, entry in trees.walk(new, only=None if anywhere else lambda entry: bool(entry.link)):
-        if entry.inode in inodes and path not in seen:
+        if entry.inode in inodes and entry.ctime != latest.get(entry.inode):
             others.at(path)
     return others
 
 
-def _with_more_names(entries: list[Entry], names: Counter[int]) -> set[int]:
+def _with_more_names(entries: list[Entry]) -> set[int]:
+    names = Counter(entry.inode for entry in entries)
     return {entry.inode for entry in entries if names[entry.inode] < entry.nlink}
 
 
-def _changed_or_gone(trees: Trees, old: Entry, new: Entry | None) -> Iterator[Entry]:
-    if not old.link or old == new:
+def _changed_or_gone(trees: Trees, old: Entry | None, new: Entry | None) -> Iterator[Entry]:
+    if not old or not old.link or old == new:
         return
     if not old.is_dir:
         yield old

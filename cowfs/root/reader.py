@@ -9,11 +9,14 @@ from contextlib import ExitStack
 from cowfs.linux import directory_identity
 from cowfs.mappings import shared_mappings
 from cowfs.paths import within
+from cowfs.root.files import file_clock
 from cowfs.root.keeper import Keeper
 from cowfs.root.links import other_names
 from cowfs.root.scan import Scan, Surroundings
 from cowfs.root.watcher import Marks
 from cowfs.tree.entry import Entry
+
+_COARSEST_CTIME = 10**9
 
 
 class Reader:
@@ -27,6 +30,7 @@ class Reader:
         self.unsettled = set(unsettled)
         self._identity: tuple[int, int] | None = None
         self._exclude: Sequence[str] = ()
+        self._began = 0
         self._lately: list[bytes] = []
         self._linked: dict[bytes, Entry] = {}
 
@@ -69,16 +73,18 @@ class Reader:
         for path in (*suspects, *self._lately, *linked, *self.keeper.take_doubted()):
             marks.at(path)
 
+        began = file_clock()
         with ExitStack() as stack:
             scan = Scan(self.root, self.exclude, mapped, lazy, stack)
             tree = scan.run(self.tree, marks)
             old = None if marks.whole else self.tree
-            if others := old and other_names(self.root.trees, old, tree, scan.findings.linked, marks):
+            since = (self._began if old else began) - _COARSEST_CTIME
+            if others := other_names(self.root.trees, old, tree, scan.findings.linked, since):
                 tree = scan.run(tree, others)
         found = scan.findings
         self.unsettled, self._linked, self._lately = found.unsettled, found.linked, found.lately
         self.keeper.offer(found.offers)
-        self.tree = tree
+        self.tree, self._began = tree, began
         return tree
 
     def _mapped(self) -> set[bytes]:
