@@ -3,6 +3,8 @@
 import pytest
 from sandbox import LINES, files_of
 
+import cowfs
+
 EDITED = LINES.replace("line 2", "edited")
 
 
@@ -102,3 +104,21 @@ def test_a_special_file_is_a_conflict_of_its_own_kind(box):
     box.sh("rm text; mkfifo text")
     (conflict,) = box.json("publish", "w", code=1)["conflicts"]
     assert (conflict["kind"], conflict["ours"]["type"]) == ("special file", "special")
+
+
+def test_links_of_ignored_files_come_back_with_undo(box):
+    box.commit({".gitignore": "build/\n", "source": "text"})
+    box.sh("mkdir build; ln source build/copy; echo built > build/one; ln build/one build/two")
+    operation = cowfs.open(box.root).git(["clean", "-qfdx"]).operation
+    assert not (box.root / "build").exists()
+    box.cowfs("undo", operation)
+    assert box.sh("echo more >> build/one; cat build/two build/copy") == "built\nmore\ntext"
+
+
+def test_links_between_ignored_files_travel(box):
+    box.commit({".gitignore": "build/\n"})
+    mount, sibling = box.fork(), box.fork("sibling")
+    box.sh("mkdir build; echo built > build/one; ln build/one build/two", mount)
+    box.sh("cowfs publish w --include-ignored; cowfs rebase sibling --ignored")
+    for place in (sibling, box.root):
+        assert box.sh("echo more >> build/one; cat build/two", place) == "built\nmore\n"

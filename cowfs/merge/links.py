@@ -4,18 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from cowfs.merge.plan import Step
-from cowfs.tree.diff import same
+from cowfs.tree.diff import Differ, same
 from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
 
 
 def torn_links(
-    trees: Trees, base: Entry, ours: Entry, theirs: Entry, puts: Mapping[bytes, Step]
+    differ: Differ, base: Entry, ours: Entry, theirs: Entry, puts: Mapping[bytes, Step]
 ) -> Iterator[bytes]:
     """The paths to be written that one side has as one file with another path, which ends up different."""
+    trees = differ.trees
 
     def result(path: bytes) -> Entry | None:
         return puts[path].new if path in puts else trees.find(ours, path)
+
+    def alike(one: bytes, other: bytes) -> bool:
+        return same(differ.identified(result(one)), differ.identified(result(other)))
 
     def linked(tree: Entry, one: bytes, other: bytes) -> bool:
         first, second = trees.find(tree, one), trees.find(tree, other)
@@ -29,7 +33,7 @@ def torn_links(
             for other in names[entry.link] if entry and not entry.is_dir else ():
                 # A side that undid an inherited link, as editors do on saving, meant it.
                 undone = linked(base, path, other) and not linked(other_tree, path, other)
-                if other != path and not undone and result(other) and not same(result(path), result(other)):
+                if other != path and not undone and result(other) and not alike(path, other):
                     yield path
                     break
 

@@ -169,7 +169,7 @@ class _Merge:
     def steps(self) -> list[Step]:
         """Deletions, then the directories that they empty, then new directories, then files."""
         if self._take_theirs is None:
-            for path in torn_links(self._trees, self._base, self._ours, self._theirs, self._puts):
+            for path in torn_links(self._differ, self._base, self._ours, self._theirs, self._puts):
                 if path not in self.conflicts:
                     self.conflict(Track.in_place(path), "hard link")
         while self._drop_blocked():
