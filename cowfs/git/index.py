@@ -5,6 +5,7 @@ import re
 from binascii import unhexlify
 from concurrent.futures import Executor, Future
 from functools import cached_property
+from operator import itemgetter
 
 from cowfs.git.pool import Pool
 from cowfs.git.repository import Repository
@@ -35,7 +36,9 @@ class Index:
 
         def unlike_their_blobs() -> list[bytes]:
             self._filled.result()
-            sizes = self._pool.sizes([row[0] for row in rows])
+            sizes = self._pool.sizes(map(itemgetter(0), rows))
+            if sizes == list(map(itemgetter(4), rows)):
+                return []
             return [row[1] for row, size in zip(rows, sizes, strict=True) if row[4] != size]
 
         def converted() -> list[bytes]:

@@ -209,6 +209,8 @@ class Scan:
             checkout = self._root.checkouts[path] = Checkout(self._root.path, path, repository)
             if index:
                 self._indexes[checkout] = index
+            if self._scout:
+                self._scout.expect(len(checkout.tracked))
         else:
             self._root.checkouts.pop(path, None)
 

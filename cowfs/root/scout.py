@@ -22,7 +22,7 @@ from cowfs.tree.entry import Entry
 Listing = dict[bytes, Entry | None]
 
 # A walk of fewer names than this is over before a scout is of use.
-WORTH_IT = 1000
+WORTH_IT = 3000
 _PIPE_SIZE = 1 << 20
 _decode = msgspec.msgpack.Decoder(Listing).decode
 
@@ -39,7 +39,7 @@ class Scout:
     ) -> None:
         self._orders = _Orders(top, exclude.pattern if exclude else None, inotify)
         self._stack = stack
-        self._listed = 0
+        self._names = 0
         self._pipe: int | None = None
         self._received = bytearray()
         self._brought: dict[bytes, bytearray] = {}
@@ -47,17 +47,18 @@ class Scout:
     def listing(self, path: bytes) -> Listing:
         while path not in self._brought:
             if not self._receive():
-                return self._list_here(path)
+                names = os.listdir(self._orders.top + path)
+                self.expect(len(names))
+                return dict.fromkeys(names)
         return _decode(self._brought.pop(path))
 
-    def _list_here(self, path: bytes) -> Listing:
-        names = os.listdir(self._orders.top + path)
-        before, self._listed = self._listed, self._listed + len(names)
-        if before <= WORTH_IT < self._listed and len(os.sched_getaffinity(0)) > 1:
+    def expect(self, names: int) -> None:
+        """The walk has that many more."""
+        before, self._names = self._names, self._names + names
+        if before <= WORTH_IT < self._names and len(os.sched_getaffinity(0)) > 1:
             # The scan would take a failure for one of this directory.
             with suppress(OSError):
                 self._start()
-        return dict.fromkeys(names)
 
     def _receive(self) -> bool:
         try:
