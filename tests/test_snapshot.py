@@ -282,3 +282,15 @@ def test_a_fork_looks_again_at_what_it_is_about_to_keep(box, option):
     box.fork("second") if option else box.changes("first")
     box.sh("cp -al build ../backup")
     assert (box.fork("w", *option) / "build/out").read_text() == "built"
+
+
+def test_new_rules_reach_every_file_that_they_can_change(box):
+    box.commit({".gitignore": "*.o\n", "clean/a.c": "", "clean/b.log": "", "mixed/a.c": "", "own/a.c": ""})
+    box.write({"mixed/a.o": "built"})
+    mount = box.fork()
+    box.write({"own/new.log": "x"}, mount)
+    assert box.changes() == {"own/new.log": "added"}
+    box.write({".gitignore": "*.log\nclean/\n"}, mount)
+    assert box.changes() == {".gitignore": "modified"}
+    box.write({"clean/b.log": "edit", "clean/new.c": "x", "mixed/a.o": "edit"}, mount)
+    assert box.changes() == dict.fromkeys([".gitignore", "clean/b.log", "mixed/a.o"], "modified")

@@ -76,7 +76,9 @@ class _Classifier:
         new_rules: bool,
     ) -> Entry:
         settled = previous and previous.is_dir and previous.content == entry.content
-        if previous and settled and (not new_rules or (ignored and not previous.source_id)):
+        # No rule changes what was a source file in the base.
+        inherited = previous and base and base.content == entry.content and not previous.holds_ignored
+        if previous and settled and (not new_rules or inherited or (ignored and not previous.source_id)):
             return replace(entry, source_id=previous.source_id, holds_ignored=previous.holds_ignored)
         data = self._objects.get(entry.content.digest) if isinstance(entry.content, Stored) else None
         tree = dict(self._trees.children(entry)) if data is None else decode_tree(data)
