@@ -2,11 +2,20 @@
 
 import errno
 import os
+import re
 from stat import S_ISDIR, S_ISLNK
 
 from blake3 import blake3
 
+from cowfs.paths import STAGING, is_git
 from cowfs.tree.entry import Entry
+
+
+def is_left_out(name: bytes, path: bytes, exclude: re.Pattern[bytes] | None, *, in_ignored: bool) -> bool:
+    """A `.git` in an ignored directory is just more ignored files."""
+    if name.startswith(STAGING) or (is_git(name) and not in_ignored):
+        return True
+    return bool(exclude and exclude.match(path))
 
 
 def look(absolute: bytes) -> Entry:

@@ -14,10 +14,10 @@ from cowfs.errors import Refused
 from cowfs.git.ignore import IgnoreRules
 from cowfs.git.index import Index
 from cowfs.git.repository import Repository, stamp
-from cowfs.paths import STAGING, is_git, show
+from cowfs.paths import show
 from cowfs.root import files
 from cowfs.root.checkout import Checkout
-from cowfs.root.entries import look, make_entry, unchanged
+from cowfs.root.entries import is_left_out, look, make_entry, unchanged
 from cowfs.root.findings import Findings
 from cowfs.root.scout import Listing, Scout
 from cowfs.root.watcher import Marks, Watcher
@@ -165,9 +165,7 @@ class Scan:
 
     def _look(self, name: bytes, path: bytes, in_ignored: bool) -> Entry | None:
         """None if it is gone or left out."""
-        if name.startswith(STAGING) or (is_git(name) and not in_ignored):
-            return None
-        if self._exclude and self._exclude.match(path):
+        if is_left_out(name, path, self._exclude, in_ignored=in_ignored):
             return None
         try:
             return look(self._top + path)

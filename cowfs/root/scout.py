@@ -13,8 +13,7 @@ from stat import S_ISDIR
 
 import msgspec
 
-from cowfs.paths import STAGING, is_git
-from cowfs.root.entries import look
+from cowfs.root.entries import is_left_out, look
 from cowfs.root.watcher import add_watch
 from cowfs.tree.entry import Entry
 
@@ -93,7 +92,7 @@ class Scout:
 
 def _walk(orders: _Orders) -> None:
     """In the scan's order."""
-    exclude, stack = orders.exclude and re.compile(orders.exclude), [b""]
+    exclude, stack = re.compile(orders.exclude) if orders.exclude else None, [b""]
     while stack:
         path = stack.pop()
         prefix = path + b"/" if path else b""
@@ -106,7 +105,8 @@ def _walk(orders: _Orders) -> None:
         directories = []
         for name in listing:
             child = prefix + name
-            if is_git(name) or name.startswith(STAGING) or (exclude and exclude.match(child)):
+            # Only the scan knows what is ignored.
+            if is_left_out(name, child, exclude, in_ignored=False):
                 continue
             try:
                 listing[name] = entry = look(orders.top + child)
