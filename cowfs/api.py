@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cowfs import client
 from cowfs.arguments import PathLike, absolute, check_timeout, default_timeout, path_list
-from cowfs.errors import CheckFailed, Refused
+from cowfs.errors import CheckFailed, Damaged, Refused
 from cowfs.home import INSIDE_EXEC, OWN_LEASE, Home
 from cowfs.paths import mentions, quote, show
 from cowfs.protocol import requests, results
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _CHECKS = 3
 _NOT_STARTED = 125
+_IDENTITY = ("GIT_AUTHOR_", "GIT_COMMITTER_", "EMAIL")
 
 
 def open(
@@ -244,8 +245,20 @@ class Workspace(Place):
         self, branch: str, *, dry_run: bool = False, discard: bool = False
     ) -> results.PublishedBranch:
         """Hand its own commits and uncommitted work to the parent's repository as `branch`."""
-        request = requests.PublishBranch(self._address, branch, dry_run, discard)
-        return client.call(self._home, request, results.PublishedBranch)
+        identity = {name: value for name, value in os.environ.items() if name.startswith(_IDENTITY)}
+        request = requests.PublishBranch(self._address, branch, dry_run, discard, identity)
+        for _ in range(_CHECKS):
+            step = client.call(self._home, request, results.Branching)
+            if step.published:
+                return step.published
+            from cowfs.execution.signing import sign
+
+            request = replace(
+                request, signed=request.signed | {each.key: sign(each) for each in step.unsigned}
+            )
+        raise Refused(
+            "the workspace kept changing while its commits were signed", "let it rest, and try again"
+        )
 
     def run(
         self,
@@ -378,8 +391,13 @@ def gc(*, dry_run: bool = False, now: bool = False, home: PathLike | None = None
     return client.call(Home.find(home), requests.Gc(dry_run, now), results.Collection)
 
 
-def fsck(home: PathLike | None = None) -> results.Checked:
-    return client.call(Home.find(home), requests.Fsck(), results.Checked)
+def fsck(home: PathLike | None = None, *, repair: bool = False) -> results.Checked:
+    """Verify the state directory. With `repair`, set aside what is damaged; nothing is deleted."""
+    try:
+        return client.call(Home.find(home), requests.Fsck(repair), results.Checked)
+    except Damaged as damage:
+        # mountd could not even open the store.
+        return results.Checked(False, 0, [damage.cause])
 
 
 def start_daemon(home: PathLike | None = None) -> results.Daemon:

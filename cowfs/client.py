@@ -14,6 +14,7 @@ import msgspec
 from cowfs.discovery import check_root, top_level
 from cowfs.errors import Fault, Refused
 from cowfs.home import INSIDE_EXEC, Home, socket_address
+from cowfs.limits import hard_limits
 from cowfs.paths import show
 from cowfs.protocol import wire
 from cowfs.protocol.requests import Addressed, Request
@@ -50,7 +51,7 @@ def call(home: Home, request: Request, result: type[T], *, start: bool = True) -
     envelope = wire.Envelope(os.urandom(12).hex(), encoded, timeout and time.time() + timeout)
     # Only a client that could start another mountd has this one make way.
     if start and not _introduced and INSIDE_EXEC not in os.environ:
-        envelope.code = Path(__file__).parents[1]
+        envelope.code, envelope.limits = Path(__file__).parents[1], hard_limits()
     for _ in range(_ATTEMPTS):
         try:
             body = _exchange(home, wire.frame(envelope), timeout and timeout + _GRACE)
@@ -79,7 +80,7 @@ def _exchange(home: Home, message: bytes, timeout: float | None) -> bytes:
     except _Forbidden:
         from cowfs import mailbox
 
-        return mailbox.exchange(home, message)[wire.HEADER_SIZE :]
+        return mailbox.exchange(home, message, timeout)[wire.HEADER_SIZE :]
     with connection, connection.makefile("rb") as replies:
         connection.settimeout(timeout)
         connection.sendall(message, socket.MSG_NOSIGNAL)

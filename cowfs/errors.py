@@ -47,9 +47,10 @@ class CheckFailed(CowfsError):
 class Held(CowfsError):
     """A publish needs a person's approval of `plan`. Nothing changed."""
 
-    def __init__(self, cause: str, hint: str, plan: str) -> None:
+    def __init__(self, cause: str, hint: str, plan: str, reasons: Sequence[str] = ()) -> None:
         super().__init__(cause, hint)
         self.plan = plan
+        self.reasons = list(reasons)
 
 
 class Fault(CowfsError):
@@ -57,7 +58,7 @@ class Fault(CowfsError):
 
 
 class DiskFull(Fault):
-    def __init__(self, cause: str = "the disk is full", hint: str = "") -> None:
+    def __init__(self, cause: str = "the disk of the state directory is full", hint: str = "") -> None:
         super().__init__(cause, hint or "free some space, as `cowfs discard` and `cowfs gc --now` do")
 
 
@@ -65,4 +66,6 @@ class Damaged(Fault):
     """Stored data is not what was written."""
 
     def __init__(self, cause: str, hint: str = "") -> None:
-        super().__init__(cause, hint or "`cowfs fsck` says what is affected; restore it from a backup")
+        super().__init__(
+            cause, hint or "`cowfs fsck` says what is affected, and `cowfs fsck --repair` sets it aside"
+        )

@@ -8,7 +8,8 @@ import re
 import signal
 import struct
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from stat import S_ISDIR
 from typing import NamedTuple
 
@@ -19,6 +20,12 @@ libc = ctypes.CDLL(None, use_errno=True)
 _FICLONE = 0x40049409
 _AT_FDCWD = -100
 _STATX_INO_BTIME = 0x900
+_STATX_DONT_SYNC = 0x4000
+_OPENAT2, _RESOLVE_NO_SYMLINKS = 437, 4
+_MFD_CLOEXEC = 1
+_PUNCH_HOLE_KEEP_SIZE = 3
+# With its final NUL.
+PATH_MAX = 4096
 # Past this many files, one flush of the filesystem is cheaper than one for each.
 FSYNC_LIMIT = 32
 
@@ -36,6 +43,46 @@ def opened(path: str | bytes, flags: int = os.O_RDONLY, dir_fd: int | None = Non
         yield fd
     finally:
         os.close(fd)
+
+
+def open_without_symlinks(path: bytes, flags: int) -> int:
+    """Open an absolute path. A symlink on the way to it raises NotADirectoryError and is not followed."""
+    fd: int = libc.syscall(_OPENAT2, _AT_FDCWD, path, _open_how(flags), _OPEN_HOW_SIZE)
+    if fd < 0 and ctypes.get_errno() in (errno.ENOSYS, errno.EPERM):
+        return _open_name_by_name(path, flags)
+    if fd < 0 and ctypes.get_errno() == errno.ELOOP:
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path)
+    check(fd, path)
+    return fd
+
+
+_OPEN_HOW_SIZE = ctypes.c_size_t(24)
+
+
+@cache
+def _open_how(flags: int) -> bytes:
+    return struct.pack("=3Q", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+
+
+def _open_name_by_name(path: bytes, flags: int) -> int:
+    """Linux has openat2 only since 5.6."""
+    *directories, name = filter(None, path.split(b"/"))
+    with ExitStack() as stack:
+        fd = None
+        for directory in (b"/", *directories):
+            fd = stack.enter_context(opened(directory, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, fd))
+        return os.open(name, flags | os.O_NOFOLLOW, dir_fd=fd)
+
+
+def memfd(name: bytes) -> int:
+    """A file in memory. conda-forge builds Python without `os.memfd_create`."""
+    check(fd := libc.memfd_create(name, _MFD_CLOEXEC))
+    return int(fd)
+
+
+def punch_hole(fd: int, start: int, end: int) -> None:
+    """Give those bytes of a file back to the disk, where its filesystem can."""
+    libc.fallocate64(fd, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(end - start))
 
 
 def rename(old_dir: int, old: bytes, new_dir: int, new: bytes, flags: int) -> None:
@@ -124,6 +171,23 @@ def directory_identity(path: bytes) -> tuple[int, int]:
     check(libc.statx(_AT_FDCWD, path, 0, _STATX_INO_BTIME, buffer), path)
     inode, seconds, nanoseconds = struct.unpack_from("=32xQ40xqI", buffer)
     return inode, seconds * 10**9 + nanoseconds
+
+
+def stamp(path: bytes) -> tuple[int, int, int] | None:
+    """A value that changes whenever the file does. None if there is no such file."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_ctime_ns
+
+
+def device_and_inode(path: bytes) -> tuple[int, int]:
+    """What identifies a file, from the kernel's cache, so that a mount that hangs does no harm."""
+    buffer = ctypes.create_string_buffer(256)
+    check(libc.statx(_AT_FDCWD, path, _STATX_DONT_SYNC, _STATX_INO_BTIME, buffer), path)
+    inode, major, minor = struct.unpack_from("=32xQ96xII", buffer)
+    return os.makedev(major, minor), inode
 
 
 class Mount(NamedTuple):

@@ -13,7 +13,8 @@ from cowfs.paths import show
 REQUEST, REPLY = ".request", ".reply"
 
 
-def exchange(home: Home, message: bytes) -> bytes:
+def exchange(home: Home, message: bytes, timeout: float | None) -> bytes:
+    deadline = None if timeout is None else time.monotonic() + timeout
     stem = f"{home.mailbox}/{os.urandom(12).hex()}"
     try:
         Path(stem).write_bytes(message)
@@ -26,6 +27,8 @@ def exchange(home: Home, message: bytes) -> bytes:
     try:
         pause = 0.001
         while not os.path.exists(stem + REPLY):
+            if deadline is not None and time.monotonic() > deadline:
+                raise TimeoutError
             if not _is_running(home):
                 raise Refused(
                     "mountd is not running, and cannot be started from this sandbox",

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 # The applier's directory. Scans skip it and listings hide it.
 STAGING = b".cowfs-staging-"
@@ -62,6 +62,17 @@ def show(text: str | bytes | os.PathLike[str]) -> str:
     """A name as it is safe to print: quoted if it holds control characters or is not UTF-8."""
     decoded = os.fsdecode(text)
     return decoded if decoded.isprintable() else repr(os.fsencode(decoded))[1:]
+
+
+def abridged(path: bytes) -> str:
+    """A path for a message, with the middle of a very long one left out."""
+    return show(path if len(path) <= 400 else path[:250] + b"..." + path[-100:])
+
+
+def listed(paths: Sequence[bytes], most: int = 10) -> str:
+    """The first of those paths for a message, and how many more there are."""
+    more = f" and {len(paths) - most:,} more" if paths[most:] else ""
+    return ", ".join(map(show, paths[:most])) + more
 
 
 def quote(word: str) -> str:

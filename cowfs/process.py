@@ -4,8 +4,8 @@ import faulthandler
 import gc
 import logging
 import os
-import resource
 import sys
+import threading
 
 from cowfs.git import program
 
@@ -19,5 +19,5 @@ def configure_service() -> None:
     # Nearly all objects are long-lived entries and nodes, which frequent collections only slow down.
     gc.set_threshold(100_000, 50, 100)
     gc.enable()
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 1 << 16), hard))
+    # The default follows the `ulimit -s` that the process was started with.
+    threading.stack_size(8 << 20)

@@ -2,12 +2,14 @@
 
 import os
 import tomllib
+from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
 import platformdirs
 
 from cowfs.errors import Refused
+from cowfs.hosts.command_files import COMMAND_FILES
 from cowfs.paths import show
 
 _MAX_BYTES = 1 << 20
@@ -23,15 +25,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # The shell command that a publish runs unless it is given another.
     check: str = ""
     # Files that make an agent host, editor or shell run commands. A publish that changes one is held.
-    protected: tuple[str, ...] = (
-        ".claude",
-        ".codex",
-        ".cowfs.toml",
-        ".cursor",
-        ".envrc",
-        ".mcp.json",
-        ".vscode/tasks.json",
-    )
+    protected: tuple[str, ...] = (".cowfs.toml", ".envrc", *chain(*COMMAND_FILES.values()))
     # What stays writable under `exec --confine`.
     caches: tuple[str, ...] = (
         "~/.cache",

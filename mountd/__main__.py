@@ -3,10 +3,27 @@
 import fcntl
 import gc
 import os
+import signal
 import sys
+from contextlib import suppress
 
+from cowfs import limits
+from cowfs.errors import Refused
 from cowfs.home import Home
 from mountd.spare import Spare
+
+
+def _leave_the_shell_behind() -> None:
+    """mountd and its providers serve every shell, so they keep nothing of the one that started them."""
+    limits.lift()
+    # With SIGCHLD ignored, every git would seem to have succeeded.
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    with suppress(OSError):
+        os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
+    with suppress(PermissionError):
+        os.nice(-max(os.nice(0), 0))
 
 
 def main() -> None:
@@ -16,6 +33,13 @@ def main() -> None:
     home = Home(sys.argv[1])
     report = os.dup(1)
     os.dup2(2, 1)
+    try:
+        _leave_the_shell_behind()
+    except Refused as error:
+        from cowfs.protocol import wire
+
+        os.write(report, wire.frame_error(error))
+        return
     # Held for life. A mountd that is stopping may still have it.
     fcntl.flock(os.open(home.lock, os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     spare = Spare(home)

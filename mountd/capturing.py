@@ -2,14 +2,15 @@
 
 import logging
 import os
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, closing, suppress
 
 import trio
 from msgspec.structs import replace
 
 from cowfs.crashes import reach
 from cowfs.errors import Damaged, Refused
+from cowfs.git.settings import Excludes
 from cowfs.linux import mounts, opened
 from cowfs.mappings import shared_mappings
 from cowfs.overlay.classify import Classified, classify
@@ -22,10 +23,12 @@ from cowfs.protocol.streams import explain
 from cowfs.store.store import Write
 from cowfs.tree.contents import OPEN_IN_ROOT
 from cowfs.tree.entry import Entry
-from mountd.applying import recover
 from mountd.calls import answer
 from mountd.context import Context
+from mountd.finishing import recover
+from mountd.git_rest import git_rests
 from mountd.records import Place, Root, Workspace
+from mountd.unpublished import Unpublished, unpublished
 
 log = logging.getLogger(__name__)
 
@@ -98,19 +101,34 @@ async def present_trees(ctx: Context, ids: Iterable[str]) -> dict[str, Entry | N
     return trees
 
 
+async def present_work(ctx: Context, workspaces: list[Workspace]) -> list[tuple[Workspace, Unpublished]]:
+    """Those of the workspaces that have unpublished work. One that cannot be looked at counts too."""
+    trees = await present_trees(ctx, [each.id for each in workspaces])
+    present = list(filter(None, (ctx.lineage.if_live(each.id) for each in workspaces)))
+
+    def look() -> list[tuple[Workspace, Unpublished]]:
+        return [
+            (each, unpublished(ctx, each) if trees[each.id] else Unpublished(None, [])) for each in present
+        ]
+
+    return [(each, work) for each, work in await trio.to_thread.run_sync(look) if work]
+
+
 async def record_generation(ctx: Context, id: str, message: str, *, automatic: bool = False) -> str:
     """A state that others can be forked from, with its line in the log."""
     place = ctx.lineage.place(id)
     writes: list[Write] = []
     if isinstance(place, Root):
         await recover(ctx, place)
+        rest = await git_rests(ctx, place)
         place, writes = await ctx.roots.snapshot(place)
+        heads = await heads_of(ctx, place)
+        async with saving_if_it_fails(ctx, place, writes):
+            await trio.to_thread.run_sync(rest.check)
     else:
-        place = await capture_workspace(ctx, id, logged=False)
+        place, heads = await capture_workspace(ctx, id, logged=False), None
     assert place.tree
-    generation = ctx.history.generation(
-        place, place.tree, await heads_of(ctx, place) if isinstance(place, Root) else None
-    )
+    generation = ctx.history.generation(place, place.tree, heads)
     writes += [] if automatic else answer(Captured(generation), id)
     writes.append(ctx.history.event(place, "capture", generation, None, message, automatic=automatic))
     await ctx.lineage.save(place, writes=writes)
@@ -119,12 +137,19 @@ async def record_generation(ctx: Context, id: str, message: str, *, automatic: b
     return generation
 
 
+@asynccontextmanager
+async def saving_if_it_fails(ctx: Context, place: Place, writes: list[Write]) -> AsyncIterator[None]:
+    """The next snapshot does not keep again the small ignored files that this one has kept."""
+    try:
+        yield
+    except Refused:
+        await ctx.lineage.save(place, writes=writes)
+        raise
+
+
 async def heads_of(ctx: Context, place: Place) -> dict[bytes, bytes | None]:
     """The commit that each of its repositories is at."""
-    if isinstance(place, Root):
-        repositories = ctx.roots.repositories(place)
-    else:
-        repositories = {record.prefix: ctx.git.repository(place, record) for record in place.repositories}
+    repositories = ctx.repositories(place)
     return await trio.to_thread.run_sync(lambda: {p: each.commit("HEAD") for p, each in repositories.items()})
 
 
@@ -166,9 +191,9 @@ async def _capture_journal(ctx: Context, workspace: Workspace, logged: bool) -> 
 async def _store(ctx: Context, workspace: Workspace, frozen: Frozen, logged: bool) -> Classified | None:
     differ = ctx.differ(workspace)
 
-    def sort_out() -> tuple[Classified, dict[bytes, bytes]]:
+    def sort_out() -> tuple[Classified, dict[bytes, Excludes]]:
         excludes = ctx.git.excludes(workspace)
-        new_rules = excludes != workspace.excludes
+        new_rules = excludes != workspace.ignore_rules
         result = Classified(workspace.tree, set())
         if new_rules or frozen.segment != workspace.segment:
             result = classify(
@@ -187,9 +212,13 @@ async def _store(ctx: Context, workspace: Workspace, frozen: Frozen, logged: boo
     reach("capture.frozen")
     classified, excludes = await trio.to_thread.run_sync(sort_out)
     reach("capture.classified")
-    if (classified.tree, frozen.segment, excludes) == (workspace.tree, workspace.segment, workspace.excludes):
+    if (classified.tree, frozen.segment, excludes) == (
+        workspace.tree,
+        workspace.segment,
+        workspace.ignore_rules,
+    ):
         return None
-    captured = replace(workspace, tree=classified.tree, segment=frozen.segment, excludes=excludes)
+    captured = replace(workspace, tree=classified.tree, segment=frozen.segment, ignore_rules=excludes)
     generation = ctx.history.generation(captured, captured.tree)
     await ctx.lineage.save(
         captured,

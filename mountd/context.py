@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
+from cowfs.git.repository import Repository
 from cowfs.home import Home
 from cowfs.protocol import results
 from cowfs.protocol.provider import CountRequests
@@ -58,20 +59,30 @@ class Context:
         # What `agents` last worked out, by the trees that it came from.
         self.forecasts: dict[object, object] = {}
 
-    def differ(self, place: Place, blind: Callable[[bytes], bool] | None = None) -> Differ:
+    def repositories(self, place: Place) -> dict[bytes, Repository]:
+        """Its repositories, by their directory in its tree. A root's are known from its last scan."""
+        if isinstance(place, Workspace):
+            return {record.prefix: self.git.repository(place, record) for record in place.repositories}
+        return self.roots.repositories(place)
+
+    def differ(
+        self, place: Place, blind: Callable[[bytes], bool] | None = None, target: Place | None = None
+    ) -> Differ:
         algorithm = self.lineage.root_of(place).algorithm
         unpopulated = self.git.unpopulated(place) if isinstance(place, Workspace) else None
         tests = [*([unpopulated.hides] if unpopulated and any(unpopulated) else [])]
         tests += [lambda change: blind(change.path)] if blind else []
-        return Differ(self.trees, self.contents, algorithm, tests)
+        return Differ(self.trees, self.contents, algorithm, tests, self.repositories(target or place))
 
     def left_out(self, workspace: Workspace) -> Callable[[bytes], bool] | None:
         """What the last scan left out of the parent, which is neither deleted nor free to write."""
         root = self.lineage.root_of(workspace)
         return self.roots.left_out(root) if workspace.parent == root.id else None
 
-    def merge_differ(self, workspace: Workspace) -> Differ:
-        return self.differ(workspace, self.left_out(workspace))
+    def merge_differ(self, workspace: Workspace, *, into_it: bool = False) -> Differ:
+        """For merging a workspace into its parent, or its parent into it."""
+        target = workspace if into_it else self.lineage.if_there(workspace.parent)
+        return self.differ(workspace, self.left_out(workspace), target)
 
     async def wait_for(self, child: Workspace) -> None:
         """Before taking its parent's lock, so that a provider that hangs does not hold the parent up."""

@@ -14,9 +14,9 @@ from cowfs.linux import opened
 from cowfs.process import configure_service
 from cowfs.protocol import streams, wire
 from cowfs.store.store import Store
-from mountd.applying import recover
 from mountd.context import Context
-from mountd.discarding import discard_tree, discard_with_its_owner
+from mountd.discarding import discard_ownerless, discard_with_its_owner
+from mountd.finishing import recover
 from mountd.following import start_following
 from mountd.operations.gc import collect_now_and_then
 from mountd.records import Root, Workspace
@@ -96,8 +96,7 @@ async def _restore(ctx: Context, place: Root | Workspace) -> None:
         async with ctx.locks.hold(place.id):
             if isinstance(place, Workspace):
                 if place.owner and not place.owner.is_alive:
-                    await discard_tree(ctx, place, force=True)
-                    return
+                    await discard_ownerless(ctx, place)
                 if not place.mounted or not ctx.lineage.is_live(place.id):
                     return
                 await ctx.supervisor.provider(place)

@@ -14,7 +14,7 @@ from cowfs.crashes import reach
 from cowfs.errors import CowfsError, Refused
 from cowfs.linux import mounts
 from cowfs.protocol.requests import Publish, PublishBranch
-from cowfs.protocol.results import Discarded, Published, PublishedBranch, Publishing
+from cowfs.protocol.results import Branching, Discarded, Published, PublishedBranch, Publishing
 from cowfs.protocol.streams import explain
 from cowfs.store.store import Write
 from cowfs.tree.entry import Entry
@@ -22,15 +22,24 @@ from mountd.calls import answer, check_deadline
 from mountd.capturing import was_written
 from mountd.context import Context
 from mountd.hosts.entering import script_of
-from mountd.mount_points import called_from_inside, take_down
+from mountd.mount_points import called_from_inside, capture_if_possible, take_down
 from mountd.records import Operation, Workspace, new_id
 from mountd.runs import Recorded, end_orphans, end_run
+from mountd.unpublished import Unpublished, unpublished
 
 P = TypeVar("P", Published, PublishedBranch)
 
 log = logging.getLogger(__name__)
 
 _OWNER_POLL = 0.25
+
+
+class Spared(Refused):
+    """A workspace has work that this kind of discard must not take."""
+
+
+def has_work_only_in_git(workspace: Workspace, work: Unpublished) -> bool:
+    return bool(work.only_in_git)
 
 
 async def discard_tree(
@@ -42,9 +51,15 @@ async def discard_tree(
     inside: bool = False,
     caller: int | None = None,
     only_at: Entry | None = None,
+    sparing: Callable[[Workspace, Unpublished], bool] | None = None,
+    automatic: bool = False,
     reply: Callable[[Discarded], object] | None = None,
 ) -> Discarded:
-    """`inside`: the caller's own shell keeps it busy. With `only_at`, refused if its files have changed."""
+    """Move a workspace and its descendants to the trash, and name their unpublished work.
+
+    `inside`: the caller's own shell keeps it busy. It is refused if its files are no longer those of
+    `only_at`, or if `sparing` holds for one of them. Nobody asked for an `automatic` discard.
+    """
     async with AsyncExitStack() as stack:
         # One level at a time: until a workspace is locked, it can get new children.
         ids = [top.id]
@@ -58,12 +73,15 @@ async def discard_tree(
         for recorded in ctx.runs.of({each.id for each in workspaces}):
             if recorded.run.id != lease:
                 await cancel_run(ctx, recorded)
+        lost: list[str] = await _name_the_work(ctx, workspaces, sparing)
         paths = {each.path for each in workspaces}
         devices = {mount.device for mount in mounts() if mount.path in paths}
         were_running = [each.id for each in workspaces if ctx.supervisor.running(each)]
         try:
             doomed = [
-                await take_down(ctx, each.id, even_if_busy=force or (inside and each.id == top.id))
+                await take_down(
+                    ctx, each.id, even_if_busy=force or (inside and each.id == top.id), captured=True
+                )
                 for each in workspaces
             ]
             if only_at and (doomed[0].tree.source_id != only_at.source_id or was_written(ctx, doomed[0])):
@@ -75,7 +93,7 @@ async def discard_tree(
         roots = set(ctx.lineage.root_of(top).layout.values())
         await trio.to_thread.run_sync(end_orphans, devices, roots, caller)
         reach("discard.unmounted")
-        done, writes = _records(ctx, doomed)
+        done, writes = _records(ctx, doomed, lost, automatic)
         now = time.time()
         trashed = (replace(each, trashed=0.0 if each.is_scaffolding else now, owner=None) for each in doomed)
         writes = [] if top.is_scaffolding else writes
@@ -83,6 +101,7 @@ async def discard_tree(
             *trashed, writes=[*writes, *answer(reply(done), top.parent)] if reply else writes, anyway=True
         )
         reach("discard.saved")
+    ctx.leases.prune(ctx.lineage.is_live)
     for each in doomed:
         ctx.git.forget(each)
         ctx.doors.close(each.id)
@@ -90,8 +109,24 @@ async def discard_tree(
     return done
 
 
-def _records(ctx: Context, doomed: list[Workspace]) -> tuple[Discarded, list[Write]]:
-    parent, done, writes = ctx.lineage.place(doomed[0].parent), Discarded(new_id(), {}, []), []
+async def _name_the_work(
+    ctx: Context, workspaces: list[Workspace], sparing: Callable[[Workspace, Unpublished], bool] | None
+) -> list[str]:
+    lines = []
+    for each in workspaces:
+        each = await capture_if_possible(ctx, each.id)
+        if not each.is_scaffolding and (work := await trio.to_thread.run_sync(unpublished, ctx, each)):
+            lines.append(f"{each.name} has {work}")
+            if sparing and sparing(each, work):
+                raise Spared(lines[-1], f"hand that over first, or run `cowfs discard {workspaces[0].name}`")
+    return lines
+
+
+def _records(
+    ctx: Context, doomed: list[Workspace], lost: list[str], automatic: bool
+) -> tuple[Discarded, list[Write]]:
+    parent = ctx.lineage.if_there(doomed[0].parent) or ctx.lineage.root_of(doomed[0])
+    done, writes = Discarded(new_id(), {}, [], lost), []
     for each in doomed:
         done.generations[each.name], write = ctx.history.stored_generation(each)
         writes += [
@@ -105,7 +140,9 @@ def _records(ctx: Context, doomed: list[Workspace]) -> tuple[Discarded, list[Wri
     kept = [each.id for each in doomed if not each.is_scaffolding]
     return done, [
         *writes,
-        ctx.history.operation(parent, Operation(done.operation, "discard", parent.id, kept)),
+        ctx.history.operation(
+            parent, Operation(done.operation, "discard", parent.id, kept, automatic=automatic)
+        ),
     ]
 
 
@@ -123,9 +160,13 @@ async def discard_published(
     if not request.discard or request.dry_run:
         return done
 
+    def with_the_discard(discarded: Discarded) -> P:
+        lost = [f"not published, and now in the trash: {line}" for line in discarded.unpublished]
+        return replace(done, discarded=discarded.operation, warnings=[*done.warnings, *lost])
+
     def reply(discarded: Discarded) -> object:
-        result = replace(done, discarded=discarded.operation)
-        return Publishing(result) if isinstance(result, Published) else result
+        result = with_the_discard(discarded)
+        return Publishing(result) if isinstance(result, Published) else Branching(result)
 
     try:
         child = ctx.lineage.workspace(id)
@@ -137,18 +178,30 @@ async def discard_published(
             inside=inside,
             caller=request.address.pid,
             only_at=tree,
+            # The publish has shown only this workspace's files and its HEAD.
+            sparing=lambda each, work: each.id != id or has_work_only_in_git(each, work),
             reply=reply,
         )
     except CowfsError as error:
         return replace(done, warnings=[*done.warnings, f"it was not discarded: {error.cause}"])
-    return replace(done, discarded=discarded.operation)
+    return with_the_discard(discarded)
+
+
+async def discard_ownerless(ctx: Context, workspace: Workspace) -> None:
+    """One with work that only git can see stays, as if it had never had an owner."""
+    try:
+        await discard_tree(ctx, workspace, force=True, sparing=has_work_only_in_git, automatic=True)
+    except Spared as error:
+        log.info("%s stays after its owner: %s", workspace.name, error.cause)
+        async with ctx.locks.hold(workspace.id):
+            await ctx.lineage.save(replace(ctx.lineage.workspace(workspace.id), owner=None), anyway=True)
 
 
 async def discard_with_its_owner(ctx: Context, id: str) -> None:
     while (workspace := ctx.lineage.if_live(id)) and workspace.owner and not ctx.stopping:
         if not workspace.owner.is_alive:
             try:
-                await discard_tree(ctx, workspace, force=True)
+                await discard_ownerless(ctx, workspace)
             except Exception as error:
                 if ctx.lineage.is_live(id):
                     log.error("cannot discard %s, whose owner ended: %s", workspace.name, explain(error))

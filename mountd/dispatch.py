@@ -52,7 +52,7 @@ OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[obje
     requests.GetStatus: status.status,
     requests.ListAgents: agents.agents,
     requests.ListRuns: runs.list_runs,
-    requests.ListUnpublished: unpublished.unpublished,
+    requests.ListUnpublished: unpublished.at_stake,
     requests.Locate: mount.locate,
     requests.Mount: mount.mount,
     requests.Own: discard.own,

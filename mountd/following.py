@@ -14,7 +14,8 @@ from cowfs.protocol.streams import explain
 from mountd.calls import CALL
 from mountd.capturing import capture_place, heads_of
 from mountd.context import Context
-from mountd.git_checks import check_git_is_idle, check_parent
+from mountd.git_checks import check_parent
+from mountd.git_rest import CALLER, git_rests
 from mountd.merging import check_mergeable
 from mountd.rebasing import rebase_onto
 from mountd.records import Workspace
@@ -22,6 +23,7 @@ from mountd.records import Workspace
 # So that a save of many files, or a build, is followed in few steps.
 _PAUSE = 0.2
 _LONGEST_RETRY = 5.0
+_LONG_STREAK, _RESTS_PER_WORK = 5, 8
 # After a remount, the task from before it may still be waiting.
 _LATEST: dict[str, "_Follower"] = {}
 Wait = Callable[[], Awaitable[object]]
@@ -40,17 +42,27 @@ class _Follower:
         self._parent = workspace.parent
         self._followed: object = None
         self._retry = _PAUSE
+        # How many rebases in a row were each needed as soon as the one before was over.
+        self._streak = 0
         _LATEST[workspace.id] = self
 
     async def run(self) -> None:
         ctx = self._ctx
         CALL.set(None)
+        CALLER.set(None)
         await trio.sleep(_PAUSE)
         while self._is_on:
             if leases := ctx.leases.on(self._id):
                 ctx.followers[self._id] = f"{show(leases[0].purpose)} has a lease on it"
             else:
-                await _first_of(*await self._catch_up())
+                began = trio.current_time()
+                waits, timeout = await self._catch_up()
+                ended = trio.current_time()
+                await _first_of(waits, timeout)
+                self._streak = self._streak + 1 if trio.current_time() - ended < _PAUSE else 0
+                if self._streak > _LONG_STREAK:
+                    # A log that never stops growing must not keep a core busy.
+                    await trio.sleep(min(_RESTS_PER_WORK * (ended - began), _LONGEST_RETRY))
             await trio.sleep(_PAUSE)
         if _LATEST.get(self._id) is self:
             del ctx.followers[self._id], _LATEST[self._id]
@@ -83,13 +95,13 @@ class _Follower:
     async def _rebase(self) -> None:
         ctx, child = self._ctx, self._ctx.lineage.workspace(self._id)
         check_mergeable(ctx, child, "rebase")
+        rest = await git_rests(ctx, ctx.lineage.place(self._parent), child)
         parent, tree = await capture_place(ctx, self._parent)
         # An undone rebase so stays undone until the parent moves again.
         state = tree.source_id, await heads_of(ctx, parent)
         if state != self._followed:
-            await trio.to_thread.run_sync(check_git_is_idle, ctx, child)
             await trio.to_thread.run_sync(check_parent, ctx, child, "rebase")
-            await rebase_onto(ctx, self._id, parent, automatic=True)
+            await rebase_onto(ctx, self._id, parent, rest, automatic=True)
             self._followed = state
 
     async def _stay(self, error: CowfsError) -> None:

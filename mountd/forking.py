@@ -1,6 +1,7 @@
 """Making a workspace, and mounting it."""
 
 import os
+import shutil
 import time
 from contextlib import suppress
 from itertools import count
@@ -11,13 +12,14 @@ from msgspec.structs import replace
 from cowfs.crashes import reach
 from cowfs.errors import Refused
 from cowfs.fuse import mounting
+from cowfs.git.activity import GitAtWork
 from cowfs.linux import directory_identity, make_durable
 from cowfs.protocol.requests import Fork
 from cowfs.protocol.results import Forked, State
 from cowfs.settings import load_settings
 from cowfs.store.store import Write
 from mountd.calls import answer, check_deadline, no_answer
-from mountd.capturing import tree_if_readable
+from mountd.capturing import saving_if_it_fails, tree_if_readable
 from mountd.context import Context
 from mountd.lineage import bare_name, check_name
 from mountd.locks import NAMES
@@ -111,7 +113,12 @@ def _draft(ctx: Context, id: str, start: Start, request: Fork) -> Workspace:
 
 async def _register(ctx: Context, workspace: Workspace, start: Start, warnings: list[str]) -> Workspace:
     await trio.to_thread.run_sync(_make_scratch_directory, ctx.home.workspace(workspace.id))
-    workspace, more = await trio.to_thread.run_sync(furnish, ctx, start, workspace)
+    try:
+        async with saving_if_it_fails(ctx, start.parent, start.writes):
+            workspace, more = await trio.to_thread.run_sync(furnish, ctx, start, workspace)
+    except GitAtWork:
+        await trio.to_thread.run_sync(shutil.rmtree, ctx.home.workspace(workspace.id))
+        raise
     warnings += more
     reach("fork.furnished")
     check_deadline()

@@ -1,8 +1,9 @@
 """What the state of git, on either side, rules out."""
 
-import os
+from contextlib import suppress
 
 from cowfs.errors import Refused
+from cowfs.git.program import GitFailed
 from cowfs.git.repository import Repository
 from cowfs.paths import join, show
 from mountd.context import Context
@@ -17,6 +18,26 @@ def parent_repositories(ctx: Context, child: Workspace) -> dict[bytes, Repositor
     known = ctx.roots.repositories(parent)
     found = {prefix: known.get(prefix) or Repository.at(path) for prefix, path in parent.layout.items()}
     return {prefix: repository for prefix, repository in found.items() if repository}
+
+
+def git_operation(ctx: Context, workspace: Workspace) -> str | None:
+    """What git is in the middle of there. A conflict that `git stash pop` left belongs to no operation."""
+    for record in workspace.repositories:
+        with suppress(GitFailed):
+            if verb := ctx.git.repository(workspace, record).unfinished():
+                return verb
+    return "conflict" if unmerged_in_git(ctx, workspace) else None
+
+
+def unmerged_in_git(ctx: Context, workspace: Workspace) -> list[bytes]:
+    """The paths in conflict in its indexes, other than those that `cowfs rebase` put there."""
+    ours = workspace.unresolved.unmerged if workspace.unresolved else {}
+    return [
+        join(record.prefix, path)
+        for record in workspace.repositories
+        for path in ctx.git.status(workspace, record).unmerged
+        if path not in ours.get(record.prefix, ())
+    ]
 
 
 def check_resolved(ctx: Context, child: Workspace) -> None:
@@ -35,27 +56,29 @@ def check_resolved(ctx: Context, child: Workspace) -> None:
             )
 
 
-def check_git_is_idle(ctx: Context, child: Workspace) -> None:
-    """Halfway through a checkout or commit, files and HEAD do not belong together."""
-    own = (ctx.git.repository(child, record) for record in child.repositories)
-    for repository in (*parent_repositories(ctx, child).values(), *own):
-        if os.path.exists(repository.index + b".lock"):
-            raise Refused(f"git is at work in {show(repository.work_tree)}", "wait for it to end")
+def check_parent_is_whole(ctx: Context, child: Workspace, verb: str, *, besides: str | None = None) -> None:
+    """Halfway through a git operation, the parent's files may be anything, conflict markers included."""
+    for prefix, parent in parent_repositories(ctx, child).items():
+        if (under_way := parent.unfinished()) not in (None, besides):
+            raise Refused(
+                f"cannot {verb} {child.name}: {_parent_at(prefix)} is in the middle of a git {under_way}",
+                f"finish or abort the {under_way} there first",
+            )
+
+
+def _parent_at(prefix: bytes) -> str:
+    return f"its parent's {show(prefix)}" if prefix else "its parent"
 
 
 def check_parent(ctx: Context, child: Workspace, verb: str) -> None:
     """Files must not land on another branch than they were made for."""
+    check_parent_is_whole(ctx, child, verb)
     parents = parent_repositories(ctx, child)
     for record in child.top_repositories:
         if (parent := parents.get(record.prefix)) is None:
             continue
-        where = f"its parent's {show(record.prefix)}" if record.prefix else "its parent"
-        if under_way := parent.unfinished():
-            raise Refused(
-                f"cannot {verb} {child.name}: {where} is in the middle of a git {under_way}",
-                f"finish or abort the {under_way} there first",
-            )
         if (branch := parent.branch()) != record.base.branch:
+            where = _parent_at(record.prefix)
             now, then = (
                 show((ref or b"a detached HEAD").removeprefix(b"refs/heads/"))
                 for ref in (branch, record.base.branch)

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from cowfs.git import sparse
 from cowfs.git.private import BASE_INDEX
-from cowfs.git.repository import Repository, stamp
+from cowfs.git.program import GitFailed
+from cowfs.git.repository import Repository
+from cowfs.linux import stamp
 from cowfs.paths import within
 from cowfs.tree.diff import Change
 
@@ -26,7 +27,7 @@ def index_stamp(repository: Repository) -> tuple[object, object]:
 
 def read_index(repository: Repository, base: bytes | None) -> IndexStatus:
     index, inherited = index_stamp(repository)
-    was_sparse = sparse.left_out(repository, repository.git_dir + b"/" + BASE_INDEX)
+    was_sparse = _left_out(repository, repository.git_dir + b"/" + BASE_INDEX)
     if index == inherited:
         return IndexStatus([], [], was_sparse, was_sparse)
     since = base or repository.run("hash-object", "-t", "tree", "--stdin", ok=(0, 128)).strip()
@@ -35,7 +36,14 @@ def read_index(repository: Repository, base: bytes | None) -> IndexStatus:
     fields = repository.run(*command, since, ok=(0, 128)).split(b"\0")
     rows = list(zip(fields[:-1:2], fields[1::2], strict=True))
     added, unmerged = ([path for status, path in rows if status == wanted] for wanted in (b"A", b"U"))
-    return IndexStatus(added, unmerged, was_sparse, sparse.left_out(repository, repository.index))
+    return IndexStatus(added, unmerged, was_sparse, _left_out(repository, repository.index))
+
+
+def _left_out(repository: Repository, index: bytes) -> dict[bytes, bytes]:
+    try:
+        return repository.left_out(index)
+    except GitFailed:
+        return {}
 
 
 class Unpopulated(NamedTuple):

@@ -1,9 +1,11 @@
 """The log of generations and operations."""
 
 import time
+from collections.abc import Callable
 
 import msgspec
 from blake3 import blake3
+from msgspec.structs import replace
 
 from cowfs.errors import Refused
 from cowfs.paths import show
@@ -72,15 +74,24 @@ class History:
         data = self._store.record(Table.OPERATIONS, f"{place.root}/{id[:64]}".encode())
         return msgspec.msgpack.decode(data, type=Operation) if data else None
 
-    def last_operation(self, place: Place) -> Operation | None:
-        """Of those in its root that are not undone."""
-        records = self._store.records(Table.OPERATIONS, f"{place.root}/".encode())
-        operations = (msgspec.msgpack.decode(data, type=Operation) for data in records)
+    def last_operation(self, place: Place, is_there: Callable[[str], object]) -> Operation | None:
+        """The last one in its root that someone asked for, that is not undone, and whose target is there."""
+        asked = (each for each in self._operations(place) if not each.undone and not each.automatic)
         return max(
-            (each for each in operations if not each.undone and not each.automatic),
-            key=lambda each: each.started,
-            default=None,
+            (each for each in asked if is_there(each.target)), key=lambda each: each.started, default=None
         )
+
+    def discard_undone(self, workspace: Workspace) -> list[Write]:
+        """For a workspace that comes back from the trash by other means than `undo`."""
+        return [
+            self.operation(workspace, replace(each, undone=time.time()))
+            for each in self._operations(workspace)
+            if each.kind == "discard" and not each.undone and workspace.id in each.workspaces
+        ]
+
+    def _operations(self, place: Place) -> list[Operation]:
+        records = self._store.records(Table.OPERATIONS, f"{place.root}/".encode())
+        return [msgspec.msgpack.decode(data, type=Operation) for data in records]
 
     def _read(self, prefix: str) -> list[Event]:
         return [

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,6 +47,13 @@ class Leases:
 
     def release_all(self, workspace: str, owner: Owner) -> None:
         self._leases = {i: e for i, e in self._leases.items() if (e.workspace, e.owner) != (workspace, owner)}
+        self._save()
+
+    def prune(self, is_live: Callable[[str], bool]) -> None:
+        """Forget the leases that have ended, and those on workspaces that are gone."""
+        self._leases = {
+            id: each for id, each in self._leases.items() if is_live(each.workspace) and each.holds
+        }
         self._save()
 
     def on(self, workspace: str, *, besides: str | None = None) -> list[Lease]:

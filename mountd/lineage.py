@@ -35,6 +35,7 @@ class Lineage:
     def __init__(self, store: Store, feed: Feed) -> None:
         self._store = store
         self._feed = feed
+        self.damaged: set[str] = set()
         roots = (msgspec.msgpack.decode(data, type=Root) for data in store.records(Table.ROOTS))
         self._roots = {root.id: root for root in roots}
         self._workspaces = {each.id: each for each in self.with_the_trash() if each.trashed is None}
@@ -77,6 +78,9 @@ class Lineage:
 
     def if_live(self, id: str) -> Workspace | None:
         return self._workspaces.get(id)
+
+    def if_there(self, id: str) -> Place | None:
+        return self._roots.get(id) or self._workspaces.get(id)
 
     def root_of(self, place: Place) -> Root:
         return self._roots[place.root]

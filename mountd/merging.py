@@ -1,7 +1,7 @@
 """What publish and rebase share."""
 
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
@@ -9,8 +9,9 @@ import trio
 
 from cowfs.apply.applier import Moved
 from cowfs.errors import Conflicted, Refused
+from cowfs.linux import PATH_MAX
 from cowfs.merge.plan import Plan
-from cowfs.paths import Layout, show
+from cowfs.paths import Layout, abridged, located, show
 from cowfs.tree.entry import Entry
 from cowfs.tree.relocation import relocate
 from mountd import reporting
@@ -51,6 +52,16 @@ def check_obstacles(plan: Plan, target: Place, action: str) -> None:
             f"move it away in {show(target.path)} and try again; nothing was changed",
             reporting.conflicts(plan.conflicts),
         )
+
+
+def check_lengths(root: Root, paths: Iterable[bytes], action: str) -> None:
+    """Neither git nor cowfs could read a longer path in the root."""
+    for path in paths:
+        if len(located(root.layout, path) or b"") >= PATH_MAX:
+            raise Refused(
+                f"cannot {action}: in the root, {abridged(path)} would be longer than {PATH_MAX - 1:,} bytes",
+                "shorten that path, or delete it; nothing was changed",
+            )
 
 
 def check_no_conflicts(ctx: Context, place: Place, action: str) -> None:

@@ -54,12 +54,12 @@ def check_mount_point(ctx: Context, root: Root, path: bytes, *, chosen: bool, ow
         raise refuse(str(error.strerror).lower()) from error
 
 
-async def take_down(ctx: Context, id: str, *, even_if_busy: bool) -> Workspace:
+async def take_down(ctx: Context, id: str, *, even_if_busy: bool, captured: bool = False) -> Workspace:
     """Stop serving the workspace, with all that was written captured. The caller holds its lock."""
     workspace = ctx.lineage.workspace(id)
     # While it is mounted, for the pages of shared mappings; and again for what came in meanwhile.
-    if ctx.supervisor.running(workspace):
-        workspace = await _capture_if_possible(ctx, id)
+    if ctx.supervisor.running(workspace) and not captured:
+        workspace = await capture_if_possible(ctx, id)
     try:
         await ctx.supervisor.stop(workspace, even_if_busy=even_if_busy)
     except mounting.Busy:
@@ -67,10 +67,10 @@ async def take_down(ctx: Context, id: str, *, even_if_busy: bool) -> Workspace:
             f"{workspace.name} is in use: a process has its directory or an open file there",
             f"leave {show(workspace.path)} and close its files, or add --force",
         ) from None
-    return await _capture_if_possible(ctx, id)
+    return await capture_if_possible(ctx, id)
 
 
-async def _capture_if_possible(ctx: Context, id: str) -> Workspace:
+async def capture_if_possible(ctx: Context, id: str) -> Workspace:
     """If not, as on a full disk, its journal still has everything."""
     try:
         return await capture_workspace(ctx, id)

@@ -10,6 +10,7 @@ from blake3 import blake3
 from cowfs.git import private
 from cowfs.git.program import GitFailed
 from cowfs.git.repository import Repository
+from cowfs.git.settings import Excludes
 from cowfs.home import Home
 from cowfs.linux import make_durable
 from cowfs.paths import is_reserved, join, within
@@ -133,14 +134,15 @@ class PrivateGit:
         for directory, _, names in os.walk(self._home.private_git(id)):
             make_durable(directory, names)
 
-    def excludes(self, workspace: Workspace) -> dict[bytes, bytes]:
-        """The ignore rules from outside its tree; the last known ones if git cannot tell."""
-        try:
-            return {
-                top.prefix: self.repository(workspace, top).excludes() for top in workspace.top_repositories
-            }
-        except GitFailed:
-            return workspace.excludes
+    def excludes(self, workspace: Workspace) -> dict[bytes, Excludes]:
+        """The ignore rules from outside its tree; the last known ones where git cannot tell."""
+        rules = {}
+        for record in workspace.repositories:
+            try:
+                rules[record.prefix] = self.repository(workspace, record).settings.excludes()
+            except GitFailed:
+                rules[record.prefix] = workspace.ignore_rules.get(record.prefix, Excludes())
+        return rules
 
     def with_added_files(self, workspace: Workspace, tree: Entry, algorithm: str) -> Entry:
         """`git add --force` makes a source file of an ignored one."""
@@ -167,7 +169,7 @@ class PrivateGit:
 
     def is_as_captured(self, workspace: Workspace) -> bool:
         """Whether nothing outside its mount has changed what a capture would give."""
-        if workspace.id not in self._unpopulated or self.excludes(workspace) != workspace.excludes:
+        if workspace.id not in self._unpopulated or self.excludes(workspace) != workspace.ignore_rules:
             return False
         known = ((self._know(workspace, record), record) for record in workspace.repositories)
         return all(each.captured == (index_stamp(each.repository), record.base) for each, record in known)

@@ -22,7 +22,8 @@ from mountd.calls import answer
 from mountd.capturing import capture_place, heads_of
 from mountd.context import Context
 from mountd.git_checks import check_parent
-from mountd.merging import as_seen_from, check_obstacles
+from mountd.git_rest import GitRest, git_rests
+from mountd.merging import as_seen_from, check_lengths, check_obstacles
 from mountd.records import Operation, Place, Root, Unresolved, Workspace, new_id
 from mountd.reversing import merged
 
@@ -35,6 +36,8 @@ class Planned(NamedTuple):
     ours: Entry
     plan: Plan
     touched: list[bytes]
+    # In the parent, since before its files were read.
+    rest: GitRest
 
 
 def labels(child: Workspace) -> tuple[str, str]:
@@ -46,12 +49,15 @@ async def plan_publish(ctx: Context, id: str, tree: Entry, request: Publish, mov
     child = ctx.lineage.workspace(id)
     differ = ctx.differ(child)
     touched = await trio.to_thread.run_sync(lambda: [c.path for c in differ.source_paths(child.base, tree)])
+    rest = await git_rests(ctx, ctx.lineage.place(child.parent))
     parent, ours = await capture_place(ctx, child.parent, [*touched, *moved])
     await trio.to_thread.run_sync(check_parent, ctx, child, "publish")
     # Finishing an interrupted publish may have moved its base.
     child = ctx.lineage.workspace(id)
     plan = await merge_into(ctx, child, tree, parent, ours, request)
     check_obstacles(plan, parent, f"publish {child.name}")
+    if isinstance(parent, Root):
+        check_lengths(parent, (step.path for step in plan.steps if step.new), f"publish {child.name}")
     if plan.conflicts and (request.dry_run or not request.markers):
         rebase = f"cowfs rebase {child.name}" + " --ignored" * request.ignored
         raise Conflicted(
@@ -59,7 +65,7 @@ async def plan_publish(ctx: Context, id: str, tree: Entry, request: Publish, mov
             f"run `{rebase}`, resolve it there, and publish again",
             reporting.conflicts(plan.conflicts),
         )
-    return Planned(child, tree, parent, ours, plan, touched)
+    return Planned(child, tree, parent, ours, plan, touched, rest)
 
 
 async def merge_into(
@@ -85,7 +91,7 @@ async def merge_into(
 
 
 async def land(ctx: Context, planned: Planned, request: Publish) -> Published:
-    child, tree, parent, ours, plan, touched = planned
+    child, tree, parent, ours, plan, touched, rest = planned
     differ = ctx.merge_differ(child)
     operation = new_id() if (plan.steps or plan.conflicts) and not request.dry_run else None
     heads = await heads_of(ctx, parent) if operation and isinstance(parent, Root) else None
@@ -98,11 +104,14 @@ async def land(ctx: Context, planned: Planned, request: Publish) -> Published:
             child.name, operation, reporting.changes(plan.steps), left, before, commits, warnings
         )
 
-    result = await trio.to_thread.run_sync(describe)
-    after = replace(child, base=plan.base, inherited=child.inherited or child.base)
-    if child.unrestored:
+    def with_the_new_base() -> Workspace:
+        after = replace(child, base=plan.base, inherited=child.inherited or child.base)
+        if not child.unrestored:
+            return after
         sent = {change.path: change.new for change in differ.source_paths(child.base, plan.base)}
-        after = replace(after, unrestored=ctx.trees.edit(child.unrestored, sent))
+        return replace(after, unrestored=ctx.trees.edit(child.unrestored, sent))
+
+    result, after = await trio.to_thread.run_sync(lambda: (describe(), with_the_new_base()))
     if not (operation and before):
         if plan.base != child.base and not request.dry_run:
             await ctx.lineage.save(after)
@@ -124,7 +133,7 @@ async def land(ctx: Context, planned: Planned, request: Publish) -> Published:
         ctx.history.operation(child, done),
         *answer(conflicted or Publishing(replace(result, warnings=result.warnings + cut_short)), parent.id),
     ]
-    await apply(ctx, parent, plan.steps, operation, after, writes)
+    await apply(ctx, parent, plan.steps, operation, after, writes, rest)
     if conflicted:
         raise conflicted
     return result

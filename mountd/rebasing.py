@@ -18,6 +18,7 @@ from mountd.calls import answer
 from mountd.capturing import capture_workspace
 from mountd.containment import contained
 from mountd.context import Context
+from mountd.git_rest import GitRest
 from mountd.inheriting import inherited_after_rebase
 from mountd.merging import as_seen_from, check_obstacles, check_whole, until_still
 from mountd.rebasing_git import plan_repositories
@@ -28,13 +29,13 @@ _MANY = 1000
 
 
 async def rebase_onto(
-    ctx: Context, id: str, parent: Place, *, ignored: bool = False, automatic: bool = False
+    ctx: Context, id: str, parent: Place, rest: GitRest, *, ignored: bool = False, automatic: bool = False
 ) -> Rebased:
     """`parent` has just been captured. An `automatic` rebase changes nothing unless all of it is clean."""
     assert parent.tree
     theirs = await as_seen_from(ctx, parent.tree, parent.layout, ctx.lineage.workspace(id), ignored=ignored)
     try:
-        return await until_still(lambda _: _attempt(ctx, id, parent, theirs, ignored, automatic))
+        return await until_still(lambda _: _attempt(ctx, id, parent, theirs, rest, ignored, automatic))
     finally:
         # A plan that is unfinished still needs its indexes.
         if not ctx.store.record(Table.PLANS, id.encode()):
@@ -42,12 +43,12 @@ async def rebase_onto(
 
 
 async def _attempt(
-    ctx: Context, id: str, parent: Place, theirs: Entry, ignored: bool, automatic: bool
+    ctx: Context, id: str, parent: Place, theirs: Entry, rest: GitRest, ignored: bool, automatic: bool
 ) -> Rebased:
     child = await capture_workspace(ctx, id)
     check_whole(ctx, child, "rebase")
     labels = (child.name, "parent")
-    merge = partial(merge_trees, ctx.merge_differ(child), labels=labels, ignored=ignored)
+    merge = partial(merge_trees, ctx.merge_differ(child, into_it=True), labels=labels, ignored=ignored)
     plan = await trio.to_thread.run_sync(partial(merge, base=child.base, ours=child.tree, theirs=theirs))
     plan = replace(plan, base=await trio.to_thread.run_sync(ctx.trees.edit, plan.base, plan.alike))
     check_obstacles(plan, child, f"rebase {child.name}")
@@ -73,7 +74,7 @@ async def _attempt(
         after,
         last_rebase=operation.id,
         last_move=operation.id if git.moves else child.last_move,
-        unresolved=Unresolved("rebase", operation.id, plan.conflicts, labels, warnings)
+        unresolved=Unresolved("rebase", operation.id, plan.conflicts, labels, warnings, unmerged=git.unmerged)
         if plan.conflicts
         else None,
     )
@@ -92,7 +93,7 @@ async def _attempt(
         ctx.history.operation(child, operation),
         *answer(result, id),
     ]
-    await apply(ctx, child, git.plan.steps, operation.id, after, writes, git.moves)
+    await apply(ctx, child, git.plan.steps, operation.id, after, writes, rest, git.moves)
     if len(plan.steps) > _MANY:
         # Or the next command would pay for it.
         with suppress(DiskFull):

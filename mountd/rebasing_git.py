@@ -5,18 +5,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cowfs.commits import replay
+from cowfs.commits import indexes, replay
+from cowfs.commits.indexes import Row
 from cowfs.commits.move import Move
+from cowfs.commits.stages import add_stages
 from cowfs.errors import Refused
 from cowfs.git import config
+from cowfs.git.objects import objects_of
 from cowfs.git.repository import Repository
-from cowfs.merge.plan import Plan, Step
-from cowfs.paths import join
+from cowfs.merge.plan import Clash, Plan, Step
+from cowfs.paths import join, within
 from cowfs.tree.entry import Entry
 from mountd.containment import check_contained, contained, was_confined
 from mountd.context import Context
+from mountd.git_rest import GitRest
 from mountd.inheriting import inheritance_of
-from mountd.records import Place, PrivateRepository, Workspace
+from mountd.records import Place, PrivateRepository, Unresolved, Workspace
 from mountd.starting import repositories_of
 
 
@@ -26,6 +30,8 @@ class GitPlan(NamedTuple):
     repositories: list[PrivateRepository]
     moves: list[Move]
     warnings: list[str]
+    # For each repository that gets conflicts in its index: the rows that those paths would have had.
+    unmerged: dict[bytes, dict[bytes, Row | None]]
 
 
 def plan_repositories(ctx: Context, child: Workspace, parent: Place, theirs: Entry, plan: Plan) -> GitPlan:
@@ -42,6 +48,7 @@ def _plan(
 ) -> GitPlan:
     ours = ctx.git.of_workspace(child, child.tree, child.path)
     repositories, moves, warnings, removals = [], [], [], []
+    unmerged: dict[bytes, dict[bytes, Row | None]] = {}
     for record in child.repositories:
         source, git_file = parents.get(record.prefix), join(record.prefix, b".git")
         if record.prefix in ours and source is None and ctx.trees.find(theirs, record.prefix) is None:
@@ -59,7 +66,10 @@ def _plan(
             replayed = replay.plan(
                 inheritance, record.base, source, pool, files_moved=plan.base != child.base
             )
-            moves += [replayed.move] if replayed.move else []
+            clashes, trees = _clashes_in(record.prefix, child, plan), (child.base, child.tree, theirs)
+            move, rows = add_stages(inheritance, replayed.move, record.prefix, clashes, trees)
+            moves += [move] if move else []
+            unmerged |= {record.prefix: rows} if rows else {}
             warnings += replayed.warnings
             record = replace(record, base=replayed.base)
         repositories.append(record)
@@ -76,4 +86,46 @@ def _plan(
         if top.prefix in parents:
             config.inherit_submodules(parents[top.prefix], ctx.git.repository(child, top))
     steps = [*removals, *plan.steps, *(Step(path, None, entry) for path, entry in made.files.items())]
-    return GitPlan(replace(plan, steps=steps), repositories + made.repositories, moves, warnings)
+    return GitPlan(replace(plan, steps=steps), repositories + made.repositories, moves, warnings, unmerged)
+
+
+def _clashes_in(prefix: bytes, child: Workspace, plan: Plan) -> list[Clash]:
+    """The conflicts whose every version lies in that repository, and in none below it."""
+
+    def is_its(path: bytes) -> bool:
+        around = (record.prefix for record in child.repositories if within(path, record.prefix))
+        return path != prefix and max(around, default=None) == prefix
+
+    return [
+        clash
+        for clash in plan.conflicts
+        if is_its(clash.path)
+        and all(is_its(side.path) for side in (clash.base, clash.ours, clash.theirs) if side)
+    ]
+
+
+def left_in_conflict(ctx: Context, workspace: Workspace) -> list[Clash]:
+    """Blocks. The conflicts of its last merge that neither `git add` nor `cowfs git add` has resolved."""
+    if (unresolved := workspace.unresolved) is None:
+        return []
+    staged: set[bytes] = set()
+    for record in workspace.repositories:
+        paths = unresolved.unmerged.get(record.prefix, {}).keys() - set(
+            ctx.git.status(workspace, record).unmerged
+        )
+        staged.update(join(record.prefix, path) for path in paths)
+    return [clash for clash in unresolved.left if clash.path not in staged]
+
+
+def end_conflicts(ctx: Context, workspace: Workspace, unresolved: Unresolved, rest: GitRest) -> None:
+    """Blocks. What was resolved without `git add` becomes an uncommitted edit like any other."""
+    check_contained(ctx.home, workspace)
+    repositories = {p: each for p, each in ctx.repositories(workspace).items() if p in unresolved.unmerged}
+
+    def work() -> None:
+        for prefix, repository in repositories.items():
+            with objects_of(repository) as objects:
+                indexes.end_conflict(objects, repository.git_dir, unresolved.unmerged[prefix])
+
+    with rest.shutting_out(list(repositories.values())):
+        contained(ctx.home, workspace, work)

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from cowfs.apply.applier import Decision
+from cowfs.commits.indexes import Row
 from cowfs.commits.move import Move
 from cowfs.git.repository import Head
+from cowfs.git.settings import Excludes
 from cowfs.merge.plan import Clash
 from cowfs.paths import Layout, join
 from cowfs.protocol.results import EventKind
@@ -35,6 +38,8 @@ class Unresolved(Struct, frozen=True):
     warnings: list[str] = []
     # Those that `cowfs git add` has marked as resolved.
     added: list[bytes] = []
+    # For each repository whose index has the conflicts: the rows that those paths would have had.
+    unmerged: dict[bytes, dict[bytes, Row | None]] = {}
 
     @property
     def left(self) -> list[Clash]:
@@ -119,8 +124,8 @@ class Workspace(Struct, frozen=True):
     # As last captured; the journal from `segment` on has what happened since.
     tree: Entry
     segment: int = 0
-    # For each root: the ignore rules from outside the tree that `tree` was classified by.
-    excludes: dict[bytes, bytes] = {}
+    # For each repository: the ignore rules from outside the tree that `tree` was classified by.
+    ignore_rules: dict[bytes, Excludes] = {}
     repositories: list[PrivateRepository] = []
     # The base as it would be had the workspace published nothing. None if that is the base.
     inherited: Entry | None = None
@@ -130,6 +135,9 @@ class Workspace(Struct, frozen=True):
     from_revision: bool = False
     # The commit that `publish --branch` last gave each branch.
     published: dict[str, bytes] = {}
+    # The workspace's own HEAD at that time, and the digest of its source files if a branch has them all.
+    published_heads: dict[str, bytes] = {}
+    published_files: bytes | None = None
     # The last rebase that moved a HEAD. Only its old index is kept.
     last_move: str | None = None
     last_rebase: str | None = None
@@ -159,6 +167,18 @@ class Workspace(Struct, frozen=True):
 
 
 Place = Root | Workspace
+
+
+def as_before(workspace: Workspace, old: Workspace) -> Workspace:
+    """A workspace whose base has been put back to before a merge, with all else that the merge had set."""
+    return replace(
+        workspace,
+        # What it has published since is still its own, not inherited.
+        inherited=old.inherited or (None if workspace.base == old.base else old.base),
+        last_rebase=old.last_rebase,
+        unrestored=old.unrestored,
+        from_revision=old.from_revision,
+    )
 
 
 class BaseMove(Struct, frozen=True):
@@ -201,3 +221,5 @@ class Pending(Struct, frozen=True):
     # The workspace whose base the decision moved, as it was before.
     workspace: Workspace | None
     moves: list[Move]
+    # The request whose stored answer says that it is done.
+    call: str | None = None

@@ -13,6 +13,7 @@ from mountd.records import as_path
 _REASONS = {
     "text": "changed on both sides",
     "binary": "changed on both sides, and is binary or too large to merge",
+    "driver": "changed on both sides, and has a merge driver, which only git runs",
     "add/add": "was added on both sides",
     "modify/delete": "was changed on one side and deleted on the other",
     "rename": "was renamed on one side, in a way that the other side's change rules out",

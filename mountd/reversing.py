@@ -20,7 +20,8 @@ from mountd.applying import apply
 from mountd.calls import answer
 from mountd.capturing import capture_place
 from mountd.context import Context
-from mountd.records import BaseMove, Merged, Operation, Workspace, new_id
+from mountd.git_rest import git_rests
+from mountd.records import BaseMove, Merged, Operation, Workspace, as_before, new_id
 
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ async def reverse(
     assert done
     differ = ctx.differ(ctx.lineage.place(place))
     touched = await trio.to_thread.run_sync(_touched, differ, done.before, done.after)
+    rest = await git_rests(ctx, ctx.lineage.place(place))
     target, ours = await capture_place(ctx, place, [*touched, *moved])
     unresolved = (
         target.unresolved if target.unresolved and target.unresolved.operation == operation.id else None
@@ -75,18 +77,10 @@ async def reverse(
             writes.append(ctx.history.event(child, kind, generation, undoing, message))
         child = replace(child, base=await trio.to_thread.run_sync(_base_before, differ, operation, child))
         if operation.kind == "rebase":
-            # What it has published since is still its own, not inherited.
-            inherited = old.inherited or (None if child.base == old.base else old.base)
-            child = replace(
-                child,
-                last_rebase=old.last_rebase,
-                inherited=inherited,
-                unrestored=old.unrestored,
-                from_revision=old.from_revision,
-            )
+            child = as_before(child, old)
             child, moves = await _before_the_rebase(operation.id, done.base_move, child)
     result = reply(undoing, plan)
-    await apply(ctx, target, plan.steps, undoing, child, [*writes, *answer(result, place)], moves)
+    await apply(ctx, target, plan.steps, undoing, child, [*writes, *answer(result, place)], rest, moves)
     return result
 
 

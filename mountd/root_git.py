@@ -9,13 +9,18 @@ from blake3 import blake3
 
 from cowfs.git import private, program
 from cowfs.git.repository import Repository
+from cowfs.home import Home
 from mountd.context import Context
 from mountd.records import Place, Root
 
 
+def history_of(home: Home, place: Place) -> bytes:
+    return os.fsencode(home.private_git(place.id)) + b"/history"
+
+
 def private_history(ctx: Context, place: Place) -> bytes:
     """Its git directory. It keeps up with the root's repository until it has history of its own."""
-    git_dir = os.fsencode(ctx.home.private_git(place.id)) + b"/history"
+    git_dir = history_of(ctx.home, place)
     source = Repository.at(place.path) if isinstance(place, Root) else None
     own = Repository.private(place.path, git_dir, source.algorithm if source else "sha1")
     note = Path(os.fsdecode(git_dir), "cowfs-origin")

@@ -24,6 +24,7 @@ from cowfs.store.store import Write
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot
 from cowfs.tree.trees import Trees
+from mountd.calls import CALL
 from mountd.lineage import Lineage
 from mountd.locks import Locks
 from mountd.records import Root, Workspace
@@ -34,6 +35,9 @@ log = logging.getLogger(__name__)
 _DRAIN_PAUSE = 0.02
 # No event tells of a commit, or of a change where the watcher has lost track.
 _UNWATCHED_PAUSE = 60
+_PAUSE_WITHOUT_WATCHES = 5
+# Source files get their watches in batches, once the command that made the walk has had its answer.
+_WATCH_DELAY, _WATCH_BATCH = 0.2, 1000
 
 
 class Roots:
@@ -105,7 +109,11 @@ class Roots:
         """One of them returns when something changes in that root after this call."""
         if self._lineage.is_live(id):
             return []
-        waits: list[Callable[[], Awaitable[object]]] = [partial(trio.sleep, _UNWATCHED_PAUSE)]
+        readers = filter(None, map(self._readers.get, self._lineage.part_ids(id)))
+        pause = (
+            _UNWATCHED_PAUSE if all(r.root.watcher.is_watching for r in readers) else _PAUSE_WITHOUT_WATCHES
+        )
+        waits: list[Callable[[], Awaitable[object]]] = [partial(trio.sleep, pause)]
         return waits + [
             self._changed.setdefault(part, trio.Event()).wait for part in self._lineage.part_ids(id)
         ]
@@ -126,7 +134,19 @@ class Roots:
         tree: Entry = await trio.to_thread.run_sync(partial(reader.scan, exclude, suspects, lazy=lazy))
         if tree != earlier:
             self._signal(root.id)
+        if len(reader.sources.waiting) > _WATCH_BATCH // 4 and reader.root.watcher.is_watching:
+            self._nursery.start_soon(self._watch_sources, root.id, reader)
         return replace(root, tree=tree, unsettled=sorted(reader.unsettled))
+
+    async def _watch_sources(self, id: str, reader: Reader) -> None:
+        """Spares the next scan that work."""
+        CALL.set(None)
+        await trio.sleep(_WATCH_DELAY)
+        while reader.sources.waiting:
+            async with self._locks.hold(id):
+                if self._readers.get(id) is not reader:
+                    return
+                await trio.to_thread.run_sync(reader.sources.watch_some, _WATCH_BATCH)
 
     def _joined(self, root: Root, parts: dict[bytes, Root]) -> Root:
         tree = {prefix: part.tree for prefix, part in parts.items() if part.tree}

@@ -9,13 +9,15 @@ from contextlib import nullcontext, suppress
 import trio
 from msgspec.structs import replace
 
+from cowfs import limits
 from cowfs.errors import Refused
 from cowfs.protocol import requests, streams, wire
-from mountd.applying import recover
 from mountd.calls import CALL, Call, stored_answer
 from mountd.confinement import MAILBOX, confine
 from mountd.context import Context
 from mountd.dispatch import OPERATIONS, REQUEST, WAITING
+from mountd.finishing import recover
+from mountd.git_rest import CALLER, once_git_rests
 from mountd.hosts.hooks import answer_hook
 from mountd.mailbox import serve_mailbox
 from mountd.operations import daemon
@@ -46,7 +48,10 @@ class Server:
 
         async def handle(envelope: wire.Envelope) -> object:
             self._check_running()
-            if envelope.code and not door and self._ctx.upgrades.differs(envelope.code):
+            is_outdone = envelope.code and (
+                self._ctx.upgrades.differs(envelope.code) or limits.are_wider(envelope.limits)
+            )
+            if is_outdone and not door:
                 await self._stop(stream, upgrading=True)
                 self._check_running()
             request = streams.decode_request(envelope.request, REQUEST)
@@ -101,7 +106,8 @@ class Server:
             request = await confine(self._ctx, request, door) if door else request
             if isinstance(request, requests.Addressed) and request.address.pid is None:
                 request = replace(request, address=replace(request.address, pid=pid))
-            framed = await self._run(call, request)
+            CALLER.set(pid)
+            framed = await once_git_rests(functools.partial(self._run, call, request))
         except wire.Stopping:
             raise
         except Exception as error:
@@ -131,11 +137,14 @@ class Server:
         ctx = self._ctx
         if stored := stored_answer(ctx.store, call.id):
             async with ctx.locks.hold(stored.place):
-                with suppress(Refused):
-                    if ctx.lineage.is_live(stored.place):
+                if ctx.lineage.is_live(stored.place):
+                    with suppress(Refused):
                         await ctx.supervisor.revive(stored.place)
-                    await recover(ctx, ctx.lineage.place(stored.place))
-            return stored.framed
+                if place := ctx.lineage.if_there(stored.place):
+                    await recover(ctx, place)
+            # A plan that could not be finished takes its answer back.
+            if stored_answer(ctx.store, call.id):
+                return stored.framed
         async with nullcontext() if isinstance(request, WAITING) else ctx.locks.hold():
             return wire.frame_result(await OPERATIONS[type(request)](ctx, request))
 

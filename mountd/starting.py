@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -11,20 +12,21 @@ from msgspec.structs import replace
 
 from cowfs.commits import indexes
 from cowfs.errors import Refused
-from cowfs.git import config, program
+from cowfs.git import filters, program, refs
 from cowfs.git.objects import objects_of
-from cowfs.git.private import BASE_INDEX
-from cowfs.git.repository import UNFINISHED, Head, Repository
+from cowfs.git.private import BASE_INDEX, INHERITED_TIPS
+from cowfs.git.repository import UNFINISHED_FILES, UNFINISHED_REFS, Head, Repository
 from cowfs.paths import Layout, join, quote, within
 from cowfs.protocol.requests import Fork
 from cowfs.store.store import Write
 from cowfs.tree.entry import Entry
 from cowfs.tree.relocation import relocate
-from mountd.applying import recover
 from mountd.capturing import capture_workspace
 from mountd.containment import check_contained
 from mountd.context import Context
-from mountd.records import Place, PrivateRepository, Workspace
+from mountd.finishing import recover
+from mountd.git_rest import GitRest, git_rests
+from mountd.records import Place, PrivateRepository, Root, Workspace
 
 
 class Start(NamedTuple):
@@ -40,6 +42,8 @@ class Start(NamedTuple):
     revision: Head | None = None
     # For an earlier generation: the commits that it stood on.
     commits: Mapping[bytes, bytes | None] = {}
+    # For the present state: since before its files were read.
+    rest: GitRest | None = None
 
 
 async def find_start(ctx: Context, id: str, request: Fork) -> Start:
@@ -51,14 +55,16 @@ async def find_start(ctx: Context, id: str, request: Fork) -> Start:
         return Start(parent, [], origin, generation.layout, generation.tree, base, commits=generation.commits)
     writes: list[Write] = []
     if isinstance(parent, Workspace):
+        rest = await git_rests(ctx, parent)
         parent = await capture_workspace(ctx, id)
     else:
         await recover(ctx, parent)
+        rest = await git_rests(ctx, parent)
         if request.keep_all:
             ctx.roots.doubt_unkept(parent)
         parent, writes = await ctx.roots.snapshot(parent, lazy=request.lazy)
     assert parent.tree
-    start = Start(parent, writes, parent, parent.layout, parent.tree, parent.tree)
+    start = Start(parent, writes, parent, parent.layout, parent.tree, parent.tree, rest=rest)
     if source is None:
         return start
     return start._replace(revision=await trio.to_thread.run_sync(_resolve, ctx, start, source))
@@ -93,6 +99,8 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
     check_contained(ctx.home, start.origin)
     parents = repositories_of(ctx, start.origin, start.tree, start.layout)
     made = ctx.git.create(workspace.id, workspace.root, workspace.path, parents, list(parents), start.tree)
+    if start.rest:
+        start.rest.check()
     repositories = made.repositories
     if isinstance(start.origin, Workspace) and start.origin.id != workspace.parent:
         # It takes over that workspace's work, and so its commits stay its own.
@@ -100,6 +108,8 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
         repositories = [
             replace(record, base=bases.get(record.prefix, record.base)) for record in repositories
         ]
+        for record in repositories:
+            _take_over_tips(parents[record.prefix].git_dir, record.git_dir)
         workspace = replace(workspace, from_revision=start.origin.from_revision)
         if start.origin.base == start.base:
             workspace = replace(
@@ -124,8 +134,15 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
     workspace = replace(workspace, repositories=repositories)
     edits: dict[bytes, Entry | None] = {**strays, **made.files}
     tree, base = (ctx.trees.edit(each, edits) for each in (start.tree, start.base))
-    workspace = replace(workspace, tree=tree, base=base, excludes=ctx.git.excludes(workspace))
+    workspace = replace(workspace, tree=tree, base=base, ignore_rules=ctx.git.excludes(workspace))
     return relocated(ctx, workspace, start.layout)
+
+
+def _take_over_tips(origin: bytes, git_dir: bytes) -> None:
+    """The branches and stashes of the origin are then the new workspace's own work too."""
+    os.unlink(git_dir + b"/" + INHERITED_TIPS)
+    with suppress(FileNotFoundError):
+        shutil.copyfile(origin + b"/" + INHERITED_TIPS, git_dir + b"/" + INHERITED_TIPS)
 
 
 def _rewound(
@@ -135,7 +152,7 @@ def _rewound(
     private = ctx.git.repository(workspace, record)
     if commit is None or commit == record.base.commit or private.commit(commit) is None:
         return record
-    private.run("update-ref", "-m", "cowfs fork", "HEAD", commit)
+    refs.change(private, "update-ref", "-m", "cowfs fork", "HEAD", commit)
     with objects_of(private) as objects:
         indexes.derive(objects, private.git_dir, b"index", b"cowfs-rewound", commit, {})
     for name in (b"index", BASE_INDEX):
@@ -167,16 +184,12 @@ def _run_checkout(ctx: Context, workspace: Workspace, revision: Head) -> None:
     private = ctx.git.repository(workspace, workspace.top_repositories[0])
     # The filters are the root's, whatever a parent workspace has made of them.
     root = Repository.at(ctx.lineage.root_of(workspace).path)
-    filters = {key: b"" for key, _ in config.listing(private)[1] if key.startswith(b"filter.")}
-    for settings in config.listing(root) if root else ():
-        filters |= {key: b"true" if value is None else value for key, value in settings if key in filters}
-    env = {"GIT_CONFIG_COUNT": str(len(filters)), "GIT_NO_LAZY_FETCH": "0"}
-    for number, (key, value) in enumerate(filters.items()):
-        env |= {
-            f"GIT_CONFIG_KEY_{number}": os.fsdecode(key),
-            f"GIT_CONFIG_VALUE_{number}": os.fsdecode(value),
-        }
-    for name in UNFINISHED:
+    settings = filters.of_the_root(root, ctx.repositories(workspace).values())
+    env: dict[str, str | None] = {**program.overriding(settings)}
+    # A fetch runs what the config names, and only the root's is the user's for sure.
+    if isinstance(ctx.lineage.place(workspace.parent), Root):
+        env |= {"GIT_NO_LAZY_FETCH": None, "GIT_ALLOW_PROTOCOL": None}
+    for name in (*UNFINISHED_REFS, *UNFINISHED_FILES):
         _remove(private.git_dir + b"/" + name)
     mounted = Repository(workspace.path, private.git_dir, private.git_dir, private.algorithm)
     target = (

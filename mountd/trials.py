@@ -5,6 +5,7 @@ from mountd.applying import apply
 from mountd.context import Context
 from mountd.discarding import discard_tree, discard_with_its_owner
 from mountd.forking import fork_place
+from mountd.git_rest import git_rests
 from mountd.owners import owner_of
 from mountd.publishing import Planned, merge_into
 from mountd.records import Trial, new_id
@@ -27,7 +28,7 @@ async def set_up_trial(ctx: Context, planned: Planned, request: Publish) -> str 
         async with ctx.locks.hold(trial.id):
             if trial.base.source_id == planned.ours.source_id:
                 plan = await merge_into(ctx, child, planned.tree, trial, trial.tree, request)
-                await apply(ctx, trial, plan.steps, new_id(), None, [])
+                await apply(ctx, trial, plan.steps, new_id(), None, [], await git_rests(ctx, trial))
                 ready = True
     finally:
         if not ready:

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from sandbox import files_of
 
 from cowfs.apply import applier
-from cowfs.apply.staging import create_staging, remove_staging, stage_copies, staging_name
+from cowfs.apply.staging import create_staging, remove_staging, stage_copies, staging_names
 from cowfs.merge.trees import merge_trees
 
-STAGING = staging_name("test")
+STAGING = staging_names("test")[0]
 paths = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/a", "g/h/i"])
 layouts = st.dictionaries(paths, st.sampled_from(["one\n", "two\n", "run", "link"]), max_size=5)
 

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from sandbox import BIN, LINES, files_of
 
+COMMIT_MORE = "sed -i 's/line 2/parent/' a; echo more > more; git add -A; git commit -qm more"
+
 
 def at_a_terminal(box, answer, *words):
     terminal, theirs = pty.openpty()
@@ -38,7 +40,17 @@ def at_a_terminal(box, answer, *words):
         ("sed -i '/line 2/d' a", "sed -i 's/line 8/child/' a", False),
         ("sed -i '/line 2/d' a", "git checkout -q a; sed -i 's/line 8/child/' a", True),
         ("sed -i '2{h;d};3G' a", "git checkout -q a; sed -i 's/line 8/child/' a", True),
-        ("echo x > new", "rm new", False),
+        ("echo x > new", "rm new", True),
+        ("echo x > new", "git clean -qfd", True),
+        ("seq 20 > new", "mv new renamed", False),
+        ("true", "echo x > new; cowfs publish; rm new", False),
+        ("true", "rm a", False),
+        (COMMIT_MORE, "git switch -qc fix HEAD~; echo fix > fix", True),
+        (COMMIT_MORE, "git reset -q --hard HEAD~; echo more > more; sed -i 's/line 8/child/' a", True),
+        (COMMIT_MORE, "git switch -q --orphan empty", True),
+        (COMMIT_MORE, "sed -i 's/line 3/child/' a; git commit -qa --amend -m amended", False),
+        (COMMIT_MORE, "git reset -q HEAD~; echo child >> more", False),
+        (COMMIT_MORE, "git revert --no-edit HEAD", False),
         ("true", "echo x >> a; cowfs publish; git checkout -q a", False),
     ],
 )

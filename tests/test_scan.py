@@ -64,6 +64,7 @@ def test_a_later_scan_neither_walks_nor_hashes_again(box, library, monkeypatch):
     box.write({f"d{n}/f": str(n) for n in range(200)} | {".gitignore": "*.o"})
     with library.reader(box.root) as reader:
         reader.scan()
+        reader.sources.watch_some(1000)
         box.write({"d7/f": "changed"})
         listed, stored = [], []
         looked_at, lstat = [], os.lstat
@@ -73,8 +74,7 @@ def test_a_later_scan_neither_walks_nor_hashes_again(box, library, monkeypatch):
         monkeypatch.setattr(files, "store_file", lambda *a, **k: stored.append(a[2]) or store_file(*a, **k))
         assert library.files(reader.scan())["d7/f"][1] == b"changed"
         assert [path for path in listed if path != "/proc"] == []
-        # The files changed last, and their directories.
-        assert len(looked_at) < 150
+        assert len(looked_at) < 10
 
         reader.root.watcher.lose_track()
         reader.scan()
@@ -147,7 +147,13 @@ def test_a_scout_changes_nothing_but_who_looks(box, library, monkeypatch):
     monkeypatch.setattr(scout.Scout, "_start", start_and_let_it_finish)
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(os.fsdecode(path)) or listdir(path))
     with library.reader(box.root) as reader:
-        assert entries(reader.scan(["skip"])) == alone
+        found = entries(reader.scan(["skip"]))
+        assert {path for path in found if found[path] != alone.get(path)} == {
+            b"",
+            b"d9",
+            b"d9/e",
+            b"d9/e/late",
+        }
         assert not [path for path in listed if path.endswith("/e")]
         assert library.files(reader.scan(["skip"]))["d9/e/late"][1] == b"late"
 
@@ -176,7 +182,7 @@ def test_a_directory_that_changes_just_before_it_is_watched(box, library, monkey
     with library.reader(box.root) as reader:
         tree = reader.scan()
         assert library.trees.find(tree, b"touched").mtime == (box.root / "touched").stat().st_mtime_ns
-        assert library.trees.find(tree, b"replaced") is None
+        assert library.trees.find(tree, b"replaced").is_symlink
         assert library.files(reader.scan()) == files_of(box.root)
 
 
@@ -184,14 +190,14 @@ def test_a_directory_that_becomes_a_symlink_before_git_is_asked(box, library, mo
     box.write({".gitignore": "*.o", "a/file": "", "b/file": "", "b/x.o": "", "c/file": "", "c/x.o": ""})
     ignored = IgnoreRules.ignored
 
-    def replace_and_ask(self, paths):
+    def replace_and_ask(self, paths, below):
         if paths == [b"a/file"]:
             box.sh("rm -r a; ln -s b a")
-        return ignored(self, paths)
+        return ignored(self, paths, below)
 
     monkeypatch.setattr(IgnoreRules, "ignored", replace_and_ask)
     with library.reader(box.root) as reader:
-        assert set(library.files(reader.scan(), source_only=True)) == {".gitignore", "b/file", "c/file"}
+        assert set(library.files(reader.scan(), source_only=True)) == {".gitignore", "a", "b/file", "c/file"}
         assert library.files(reader.scan()) == files_of(box.root)
 
 

@@ -3,14 +3,16 @@
 import errno
 import os
 import time
-from collections.abc import Container, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from stat import S_ISDIR
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cowfs.apply.directory import OPEN_DIRECTORY, Directory
+from cowfs.apply.staging import MARK
 from cowfs.crashes import reach
 from cowfs.errors import Refused
 from cowfs.linux import RENAME_EXCHANGE, RENAME_NOREPLACE, is_open_for_writing, make_durable, opened, rename
@@ -136,7 +138,11 @@ def roll_forward(target: bytes, decision: Decision, done: Container[int] = ()) -
     """Finish the plan; safe to repeat. Returns where it put what someone else wrote meanwhile."""
     set_aside = []
     left = [(number, step) for number, step in enumerate(decision.steps) if number not in done]
-    with closing(Directory(target)) as top, opened(decision.staging, OPEN_DIRECTORY, top.fd) as stage:
+    with closing(Directory(target)) as top, ExitStack() as stack:
+        try:
+            stage = stack.enter_context(opened(decision.staging, OPEN_DIRECTORY, top.fd))
+        except FileNotFoundError:
+            return []
         for number, step in left:
             name = b"%d" % number
             if step.new:
@@ -146,13 +152,50 @@ def roll_forward(target: bytes, decision: Decision, done: Container[int] = ()) -
             else:
                 _delete(top, stage, name, step.path)
             reach("apply.swapped-one")
-        _prime(top, decision.staging, len(left), len(decision.steps))
+        with suppress(FileNotFoundError):
+            _prime(top, decision.staging, len(left), len(decision.steps))
         for number, step in left:
             displaced = _lstat(stage, name := b"%d" % number)
             if displaced and not (step.old and _unchanged(step.old, displaced)):
-                set_aside.append(_set_aside(top, stage, name, step.path, decision.operation))
+                with suppress(FileNotFoundError):
+                    set_aside.append(_set_aside(top, stage, name, step.path, decision.operation))
     make_durable(target, {split(step.path)[0] or b"." for _, step in left})
     return set_aside
+
+
+class Shortfall(NamedTuple):
+    """What is not in the target after a plan was rolled forward, as when `git clean` took staged files."""
+
+    # The numbers of the steps that have yet to be made.
+    missing: list[int]
+    # Paths that someone else has written, of which nothing tells whether their step was made first.
+    doubtful: list[bytes]
+
+
+def shortfall(target: bytes, decision: Decision, done: Container[int] = ()) -> Shortfall:
+    found = Shortfall([], [])
+    vacated = {step.path for step in decision.steps if step.new is None}
+    with closing(Directory(target)) as top:
+        is_intact = top.lstat(decision.staging + MARK) is not None
+        for number, step in enumerate(decision.steps):
+            if number in done or step.is_about_a_directory:
+                continue
+            now = top.lstat(step.path)
+            if step.new and now and now.st_ino == decision.staged_inodes[number]:
+                continue
+            is_as_before = _unchanged(step.old, now) if step.old and now else not (step.old or now)
+            if is_as_before or (step.new and now and S_ISDIR(now.st_mode) and step.path in vacated):
+                found.missing.append(number)
+            elif (step.new and not now) or (now and not is_intact and (step.new or not S_ISDIR(now.st_mode))):
+                found.doubtful.append(step.path)
+    return found
+
+
+def staged_inodes(staging: bytes, names: Iterable[bytes]) -> dict[int, int]:
+    """By the number of its step, the inode of each of those files that is waiting there."""
+    with suppress(FileNotFoundError), opened(staging, OPEN_DIRECTORY) as stage:
+        return {int(name): found.st_ino for name in names if (found := _lstat(stage, name))}
+    return {}
 
 
 def _lstat(directory: int, name: bytes) -> os.stat_result | None:
@@ -183,6 +226,8 @@ def _put(top: Directory, stage: int, staged: bytes, step: Step, inode: int) -> N
             else:
                 # The target is named first so that a watcher hears of the arrival last.
                 rename(parent, name, stage, staged, RENAME_EXCHANGE)
+            return
+        if _lstat(stage, staged) is None:
             return
         top.forget()
         parent = top.open(directory, create=True)

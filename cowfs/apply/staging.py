@@ -14,12 +14,16 @@ from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry
 
 RESERVE = b"/reserve"
+# It sorts before the staged files, and shows that nobody has cleaned the directory out.
+MARK = b"/.gitignore"
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-def staging_name(target_id: str) -> bytes:
+def staging_names(target_id: str) -> tuple[bytes, bytes]:
+    """The directory that a plan is staged in, and the one for what has to be staged again."""
     # The id keeps two homes that share a root out of each other's way.
-    return STAGING + target_id.encode()
+    name = STAGING + target_id.encode()
+    return name, name + b"-again"
 
 
 def remove_staging(staging: bytes) -> None:

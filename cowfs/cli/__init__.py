@@ -65,6 +65,8 @@ class _Parser(argparse.ArgumentParser):
 def main() -> NoReturn:
     # Die quietly under `| head`, as other commands do. Our socket is written with MSG_NOSIGNAL.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # If the caller ignores it, every command that we wait for seems to have succeeded.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     code = run(sys.argv[1:])
     # Results are written unbuffered, and taking the interpreter down in order costs milliseconds.
     os._exit(code)

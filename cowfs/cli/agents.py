@@ -25,7 +25,8 @@ def run(arguments: Namespace, out: Output) -> None:
         listing = cowfs.open().agents()
     rows = [("NAME", "STATE", "CHANGES", "BEHIND", "DISK", "CONFLICTS WITH")]
     for branches, agent in _drawn(listing.agents):
-        state = "busy" if agent.busy and agent.state == "mounted" else agent.state
+        state: str = "busy" if agent.busy and agent.state == "mounted" else agent.state
+        state = f"git {agent.git_operation}" if agent.git_operation and state != "conflicted" else state
         changes, behind = ("?" if number is None else str(number) for number in (agent.changes, agent.behind))
         rows.append(
             (
@@ -46,6 +47,10 @@ def run(arguments: Namespace, out: Output) -> None:
             cells[1], cells[-1] = f"\x1b[{_COLOURS[row[1]]}m{cells[1]}\x1b[0m", f"\x1b[31m{cells[-1]}\x1b[0m"
         lines.append("  ".join(cells).rstrip())
     lines.insert(1, show(listing.root))
+    for agent in listing.agents:
+        if only_in_git := [str(each) for each in agent.git_work if not each.checked_out]:
+            more = f" and {len(only_in_git) - _NAMED} more" if only_in_git[_NAMED:] else ""
+            lines.append(f"{agent.name} also has {', '.join(only_in_git[:_NAMED])}{more}")
     out.result(listing, [*(lines if listing.agents else []), *conflict_lines(listing.conflicts)])
     for agent in listing.agents:
         if agent.stays:

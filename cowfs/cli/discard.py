@@ -19,4 +19,6 @@ def run(arguments: Namespace, out: Output) -> None:
     out.result(done)
     out.warn(done.warnings)
     out.note(f"discarded {', '.join(done.generations)}")
+    for line in done.unpublished:
+        out.note(f"not published: {line}")
     out.how_to_undo(done.operation)

@@ -22,4 +22,8 @@ def run(arguments: Namespace, out: Output) -> None:
     out.result(
         done, (f"{each.name:14}{each.count:9,}{size(each.bytes) * bool(each.bytes):>12}" for each in rows)
     )
+    for line in done.removed:
+        out.note(f"{'would delete' if arguments.dry_run else 'deleted'} from the trash: {line}")
+    for line in done.spared:
+        out.note(f"stays in the trash until `cowfs gc --now`: {line}")
     out.note(f"{'would free' if arguments.dry_run else 'freed'} about {size(done.bytes)}")

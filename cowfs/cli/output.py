@@ -57,7 +57,8 @@ class Output:
             document |= {"conflicts": error.conflicts, "operation": error.operation}
             lines = conflict_lines(error.conflicts)
         if isinstance(error, Held):
-            document["plan"] = error.plan
+            document |= {"plan": error.plan, "reasons": error.reasons}
+            lines = error.reasons if error.reasons[1:] else []
         if isinstance(error, CheckFailed):
             document["code"] = error.code
         with suppress(Fault):

@@ -18,6 +18,8 @@ def run(arguments: Namespace, out: Output) -> None:
     with out.progress("capturing"):
         status = cowfs.open().workspace(arguments.name).status()
     summary = [status.state, count(len(status.changes), "changed file")]
+    if status.git_operation:
+        summary.append(f"git is in the middle of a {status.git_operation}")
     if status.behind:
         summary.append(f"{count(status.behind, 'file')} behind its parent")
     if status.ignored_changed:
@@ -27,6 +29,8 @@ def run(arguments: Namespace, out: Output) -> None:
         *change_lines(status.changes),
         *conflict_lines(status.conflicts),
     ]
+    if status.git_work:
+        lines += ["commits that exist only here:", *(f"  {each}" for each in status.git_work)]
     if status.runs:
         lines += ["runs on exactly these source files:", *map(str, status.runs)]
     if status.stays:

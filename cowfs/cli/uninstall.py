@@ -20,8 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, out: Output) -> None:
     (hosts, project), home, done = install.chosen(arguments), Home.find(), []
-    if arguments.purge:
-        installer.check_nothing_is_unpublished(home)
+    trash = installer.check_nothing_is_unpublished(home) if arguments.purge else []
     for host in hosts:
         changed = installer.uninstall(home, host, project)
         done.append({"host": host, "changed": changed})
@@ -31,4 +30,6 @@ def run(arguments: Namespace, out: Output) -> None:
     if arguments.purge:
         installer.purge(home)
         out.note(f"deleted the workspaces and the trash in {show(home.path)}")
-    out.result({"hosts": done, "purged": arguments.purge})
+        for line in trash:
+            out.note(f"deleted with the trash: {line}")
+    out.result({"hosts": done, "purged": arguments.purge, "removed": trash})

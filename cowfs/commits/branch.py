@@ -2,19 +2,21 @@
 
 import glob
 import os
-import time
-from collections.abc import Collection
-from contextlib import ExitStack
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 
 from cowfs.commits.inherited import Inheritance, Stripped, strip
 from cowfs.errors import Refused
-from cowfs.git import program
-from cowfs.git.objects import GITLINK, Objects
+from cowfs.git import program, refs
+from cowfs.git.index import blobs_by_stat
+from cowfs.git.objects import GITLINK, Blob, Objects
 from cowfs.git.pool import link_lfs_objects
 from cowfs.git.repository import Repository
 from cowfs.merge.git_trees import merge_git_trees
-from cowfs.paths import quote, show
+from cowfs.paths import chosen_by, quote, show
 from cowfs.tree.entry import Entry
+
+_NOBODY = {"NAME": "cowfs", "EMAIL": ""}
 
 
 def build(
@@ -23,35 +25,86 @@ def build(
     name: str,
     tree: Entry,
     changed: set[bytes],
-    absent: Collection[bytes],
+    identity: Mapping[str, str],
 ) -> Stripped:
-    """The commits without the inherited edits, and one more for what is uncommitted.
+    """The commits without the inherited edits, and one more for what `git commit -a` would add.
 
-    `changed` are the source files that differ from the inherited ones; `absent` are not checked out.
+    `changed` are the source files that differ from the inherited ones. `identity` has the caller's
+    variables that name an author or committer.
     """
-    head, start = inheritance.private.head().commit, objects.tree_of(inheritance.commit)
+    private = inheritance.private
+    head, start = private.head().commit, objects.tree_of(inheritance.commit)
     tip, conflicts = strip(objects, inheritance, head)
-    committed = objects.diff(start, objects.tree_of(head))
+    committed, hidden = objects.diff(start, objects.tree_of(head)), _hidden(inheritance, tree)
     # Those for which the commit, and not a working file, says what they are.
-    as_committed = {
-        path: new
-        for path, (old, new) in committed.items()
-        if path in absent or any(side and side.mode == GITLINK for side in (old, new))
+    gitlinks = {p: sides[1] for p, sides in committed.items() if any(s and s.mode == GITLINK for s in sides)}
+    at_the_start = private.blobs(start, changed & hidden.keys())
+    staged = {
+        path: blob
+        for path, blob in hidden.items()
+        if path in committed or (path in changed and blob.id != at_the_start.get(path, b"").hex().encode())
     }
-    paths = (changed | committed.keys()) - as_committed.keys()
-    present = objects.edit(start, inheritance.as_blobs(tree, paths) | as_committed)
-    final, clashes = merge_git_trees(objects, inheritance.as_tree(objects, paths), start, present)
+    paths = (changed | committed.keys()) - gitlinks.keys() - hidden.keys()
+    present = objects.edit(start, inheritance.as_blobs(tree, paths) | staged | gitlinks)
+    final, clashes, _ = merge_git_trees(
+        objects, inheritance.as_tree(objects, paths | staged.keys()), start, present
+    )
     if final != objects.tree_of(tip):
-        links = b"tree %s\n" % final + (b"parent %s\n" % tip if tip else b"")
-        who, message = _identity(inheritance), b"Uncommitted work of %s\n" % name.encode()
-        tip = objects.put("commit", b"%sauthor %s\ncommitter %s\n\n%s" % (links, who, who, message))
+        tip = _commit(private, final, tip, f"Uncommitted work of {name}", identity)
     return Stripped(tip, conflicts.union(clashes))
 
 
-def _identity(inheritance: Inheritance) -> bytes:
-    # One given only in the caller's environment does not reach mountd.
-    configured = inheritance.private.run("var", "GIT_COMMITTER_IDENT", ok=(0, 128)).strip()
-    return configured or b"cowfs <> %d +0000" % time.time()
+def _hidden(inheritance: Inheritance, tree: Entry) -> dict[bytes, Blob]:
+    """What the index has for the files that git is told not to look at."""
+    private, trees = inheritance.private, inheritance.differ.trees
+    is_sparse = private.settings.flag(b"core.sparsecheckout")
+    return {
+        path: blob
+        for path, (tag, blob) in private.marked(private.index).items()
+        # In a sparse checkout, git takes the mark off a file that is there all the same.
+        if not (tag == b"S" and is_sparse and trees.find(tree, path))
+    }
+
+
+def _commit(
+    private: Repository, tree: bytes, parent: bytes | None, text: str, identity: Mapping[str, str]
+) -> bytes:
+    command = ["commit-tree", "--no-gpg-sign", *(["-p", parent.decode()] if parent else []), tree.decode()]
+    with suppress(program.GitFailed):
+        return private.run(*command, data=f"{text}\n".encode(), env=identity).strip()
+    # The work is handed over even where git does not know who the user is.
+    nobody = {
+        f"GIT_{who}_{part}": value for who in ("AUTHOR", "COMMITTER") for part, value in _NOBODY.items()
+    }
+    return private.run(*command, data=f"{text}\n".encode(), env=nobody).strip()
+
+
+def left_out(objects: Objects, inheritance: Inheritance, tree: Entry, tip: bytes) -> list[bytes]:
+    """The source files of `tree` that are not as the commit `tip` has them, outside nested repositories."""
+    trees, private = inheritance.differ.trees, inheritance.private
+    rows = (row.split(b"\t", 1) for row in objects.run("ls-tree", "-r", "-z", tip).split(b"\0")[:-1])
+    committed = {path: fields.rpartition(b" ")[2] for fields, path in rows}
+    files, nested = {}, set()
+    for path, entry in trees.walk(tree, only=lambda entry: bool(entry.source_id)):
+        if not entry.is_dir:
+            files[path] = entry
+        elif path and (path in committed or b".git" in trees.children(entry)):
+            nested.add(path)
+    is_nested = chosen_by(nested)
+    unlike = {
+        p: e for p, e in files.items() if e.source_id.hex().encode() != committed.get(p) and not is_nested(p)
+    }
+    # A filter or line-end conversion makes a file's blob differ from its bytes.
+    if tracked := unlike.keys() & committed.keys():
+        blobs = blobs_by_stat(private, {path: (unlike[path].size, unlike[path].mtime) for path in tracked})
+        blobs |= {
+            p: blob.id for p, blob in inheritance.as_blobs(tree, tracked - blobs.keys()).items() if blob
+        }
+        unlike = {
+            path: entry for path, entry in unlike.items() if blobs.get(path, b"") != committed.get(path)
+        }
+    absent = committed.keys() - files.keys() - private.left_out(private.index).keys()
+    return sorted(unlike.keys() | {path for path in absent if trees.find(tree, path) is None})
 
 
 def ref_for(parent: Repository, branch: str) -> bytes:
@@ -96,7 +149,7 @@ def deliver(
         ) from error
     link_lfs_objects(private.git_dir, parent.common_dir)
     try:
-        parent.run("update-ref", "-m", "cowfs publish", ref, tip, old or b"")
+        refs.change(parent, "update-ref", "-m", "cowfs publish", ref, tip, old or b"")
     except program.GitFailed as error:
         raise Refused(f"cannot set {show(ref)}: {error}", "name another branch") from error
-    taking_back.callback(parent.run, "update-ref", *([ref, old] if old else [b"-d", ref]), tip)
+    taking_back.callback(refs.change, parent, "update-ref", *([ref, old] if old else [b"-d", ref]), tip)

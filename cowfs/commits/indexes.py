@@ -3,17 +3,16 @@
 import glob
 import os
 import shutil
-import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from cowfs.errors import Fault
+from msgspec import Struct
+
 from cowfs.git.objects import Blob, Edits, Objects
 from cowfs.git.private import BASE_INDEX
 from cowfs.git.program import GitFailed
-from cowfs.paths import show
+from cowfs.linux import make_durable
 
-_LOCK_WAIT = 10
 # The tags of `git ls-files -v` that show each.
 _MARKS = {"assume-unchanged": (b"h", b"s"), "skip-worktree": (b"S", b"s")}
 
@@ -55,9 +54,8 @@ def derive(
     written = os.stat(index).st_mtime_ns if os.path.exists(index) else 0
     if reset_to:
         objects.run("read-tree", "-i", "--reset", reset_to, index=index)
-    nothing = Blob(b"0", b"0" * len(objects.tree_of(None)))
-    ordered = sorted(edits.items(), key=lambda edit: edit[1] is not None)
-    lines = b"".join(b"%s %s\t%s\0" % (*(blob or nothing), path) for path, blob in ordered)
+    lines = _removal(objects, (path for path, blob in edits.items() if not blob))
+    lines += b"".join(b"%s %s\t%s\0" % (*blob, path) for path, blob in edits.items() if blob)
     objects.run("update-index", "--no-split-index", "-z", "--index-info", data=lines, index=index)
     _save(index, git_dir + b"/" + target, written)
 
@@ -86,6 +84,63 @@ def carry_marks(objects: Objects, git_dir: bytes, base: bytes, own: bytes, targe
     _save(index, path, os.stat(path).st_mtime_ns)
 
 
+class Row(Struct, array_like=True, frozen=True):
+    """A path's entry in an index."""
+
+    mode: bytes
+    id: bytes
+    # As `git ls-files -v` shows it.
+    tag: bytes
+
+
+def put_in_conflict(
+    objects: Objects,
+    git_dir: bytes,
+    source: bytes,
+    target: bytes,
+    stages: Mapping[bytes, Sequence[Blob | None]],
+) -> dict[bytes, Row | None]:
+    """Copy an index, with the three versions of each of those paths. Returns the rows that they had."""
+    index = _scratch_copy(objects, git_dir, source)
+    written, before = os.stat(index).st_mtime_ns if os.path.exists(index) else 0, _rows(objects, index)
+    lines = [_removal(objects, stages)]
+    for path, versions in stages.items():
+        lines += [b"%s %s %d\t%s\0" % (*blob, stage, path) for stage, blob in enumerate(versions, 1) if blob]
+    objects.run("update-index", "--no-split-index", "-z", "--index-info", data=b"".join(lines), index=index)
+    _save(index, git_dir + b"/" + target, written)
+    return {path: before.get(path) for path in stages}
+
+
+def end_conflict(objects: Objects, git_dir: bytes, earlier: Mapping[bytes, Row | None]) -> None:
+    """Give their `earlier` rows back to those paths that the user has not staged. git is shut out."""
+    index = _scratch_copy(objects, git_dir, b"index")
+    left = {p: earlier[p] for p, row in _rows(objects, index).items() if p in earlier and row.tag in b"Mm"}
+    if not left:
+        return
+    written, rows = os.stat(index).st_mtime_ns, {path: row for path, row in left.items() if row}
+    lines = _removal(objects, left) + b"".join(b"%s %s\t%s\0" % (r.mode, r.id, p) for p, r in rows.items())
+    objects.run("update-index", "--no-split-index", "-z", "--index-info", data=lines, index=index)
+    for option, marked in _MARKS.items():
+        if data := b"".join(path + b"\0" for path, row in rows.items() if row.tag in marked):
+            objects.run("update-index", f"--{option}", "-z", "--stdin", data=data, index=index)
+    _save(index, git_dir + b"/cowfs-resolved", written)
+    make_durable(git_dir, [b"cowfs-resolved"])
+    os.rename(git_dir + b"/cowfs-resolved", git_dir + b"/index")
+    make_durable(git_dir)
+
+
+def _rows(objects: Objects, index: bytes) -> dict[bytes, Row]:
+    listing = objects.run("ls-files", "-zv", "--stage", index=index).split(b"\0")[:-1]
+    split = (line.split(b"\t", 1) for line in listing)
+    return {path: Row(mode, id, tag) for fields, path in split for tag, mode, id, _ in [fields.split()]}
+
+
+def _removal(objects: Objects, paths: Iterable[bytes]) -> bytes:
+    """The lines that take every stage of those paths out of an index."""
+    nothing = b"0" * len(objects.tree_of(None))
+    return b"".join(b"0 %s\t%s\0" % (nothing, path) for path in paths)
+
+
 def _save(index: bytes, target: bytes, written: int) -> None:
     # It may be another name of the base's index.
     with suppress(FileNotFoundError):
@@ -101,25 +156,16 @@ def link(git_dir: bytes, source: bytes, target: bytes) -> None:
 
 
 def install(git_dir: bytes, source: bytes, name: bytes) -> None:
-    """By git's own protocol: take the lock file, then rename it."""
-    wanted, target, lock = (git_dir + b"/" + each for each in (source, name, name + b".lock"))
-    deadline = time.monotonic() + _LOCK_WAIT
+    """Make the index `source` take the place of `name` in one step. The caller has shut git out."""
+    wanted, target, new = (git_dir + b"/" + each for each in (source, name, b"cowfs-installing"))
+    with suppress(FileNotFoundError):
+        os.unlink(new)
     if not os.path.exists(wanted):
         with suppress(FileNotFoundError):
             os.unlink(target)
-        return
-    while not (os.path.exists(target) and os.path.samefile(wanted, target)):
-        with suppress(FileExistsError):
-            os.link(wanted, lock)
-        with suppress(FileNotFoundError):
-            if os.path.samefile(wanted, lock):
-                os.rename(lock, target)
-                return
-        if time.monotonic() > deadline:
-            raise Fault(
-                f"git holds {show(lock)}", "if no git is running there, delete that file and try again"
-            )
-        time.sleep(0.02)
+    elif not (os.path.exists(target) and os.path.samefile(wanted, target)):
+        os.link(wanted, new)
+        os.rename(new, target)
 
 
 def tidy(git_dir: bytes, needed: Collection[bytes] = ()) -> None:

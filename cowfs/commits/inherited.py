@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from cowfs.git import program
+from cowfs.git import filters, program
 from cowfs.git.objects import GITLINK, Blob, Objects
 from cowfs.git.repository import Repository
 from cowfs.linux import opened, write_sparse
@@ -37,7 +37,7 @@ class Inheritance(NamedTuple):
 
     def as_blobs(self, tree: Entry | None, paths: Iterable[bytes]) -> dict[bytes, Blob | None]:
         """The source files of `tree` as `git add` would store them."""
-        if tree is None:
+        if tree is None or not (paths := list(paths)):
             return {}
         trees = self.differ.trees
         found = {path: trees.find(tree, path) for path in paths}
@@ -45,6 +45,7 @@ class Inheritance(NamedTuple):
             path: entry for path, entry in found.items() if entry and entry.source_id and not entry.is_dir
         }
         blobs: dict[bytes, Blob | None] = dict.fromkeys(found)
+        modes = self._modes(files)
         attributes = {join(above, b".gitattributes") for path in files for above in (b"", *ancestors(path))}
         laid_out = {p: e for p in attributes if (e := trees.find(tree, p)) and e.is_file} | files
         with tempfile.TemporaryDirectory() as name:
@@ -56,19 +57,38 @@ class Inheritance(NamedTuple):
             for symlinks in (False, True):
                 if group := [path for path, entry in files.items() if entry.is_symlink == symlinks]:
                     ids = self._hash(work_tree, group, filtered=not symlinks)
-                    blobs |= {
-                        p: Blob(b"%o" % files[p].git_mode, id) for p, id in zip(group, ids, strict=True)
-                    }
+                    blobs |= {p: Blob(modes[p], id) for p, id in zip(group, ids, strict=True)}
         return blobs
+
+    def _modes(self, files: dict[bytes, Entry]) -> dict[bytes, bytes]:
+        """Under `core.fileMode=false` or `core.symlinks=false`, git keeps the mode that its index has."""
+        modes, settings = (
+            {path: b"%o" % entry.git_mode for path, entry in files.items()},
+            self.private.settings,
+        )
+        trusts_modes, has_symlinks = (
+            settings.flag(k, default=True) for k in (b"core.filemode", b"core.symlinks")
+        )
+        if trusts_modes and has_symlinks:
+            return modes
+        rows = self.private.run("ls-files", "-z", "--stage").split(b"\0")
+        staged = {row.partition(b"\t")[2]: row[:6] for row in rows}
+        for path in (path for path, entry in files.items() if entry.is_file):
+            if staged.get(path) == b"120000" and not has_symlinks:
+                modes[path] = b"120000"
+            elif not trusts_modes:
+                modes[path] = b"100755" if staged.get(path) == b"100755" else b"100644"
+        return modes
 
     def _hash(self, work_tree: bytes, paths: list[bytes], *, filtered: bool) -> list[bytes]:
         config = self.root or self.private
         hasher = Repository(work_tree, config.git_dir, config.common_dir, config.algorithm)
+        settings = filters.of_the_root(self.root)
+        settings |= {b"lfs.storage": self.private.git_dir + b"/lfs", b"core.safecrlf": b"false"}
         return hasher.run(
-            *("-c", b"lfs.storage=%s/lfs" % self.private.git_dir, "-c", "core.safecrlf=false"),
             *("hash-object", "-w", "--stdin-paths", *([] if filtered and self.root else ["--no-filters"])),
             data=b"".join(program.quote(path) + b"\n" for path in paths),
-            env={"GIT_OBJECT_DIRECTORY": os.fsdecode(self.private.objects)},
+            env=program.overriding(settings) | {"GIT_OBJECT_DIRECTORY": os.fsdecode(self.private.objects)},
         ).split()
 
 
@@ -92,7 +112,7 @@ def strip(objects: Objects, inheritance: Inheritance, head: bytes | None) -> Str
     rewritten: dict[bytes, bytes | None] = {}
     conflicts: set[bytes] = set()
     for commit, changed in zip(commits, changes, strict=True):
-        tree, clashes = merge_git_trees(objects, inherited, start, commit.tree)
+        tree, clashes, _ = merge_git_trees(objects, inherited, start, commit.tree)
         tree = objects.edit(tree, {path: changed[path][1] for path in clashes if path in changed})
         conflicts.update(clashes)
         parents = [new for old in commit.parents if (new := rewritten.get(old, old))]

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from cowfs.commits import indexes
+from cowfs.git import refs
 from cowfs.git.private import BASE_INDEX
 from cowfs.git.repository import Head, Repository
 from cowfs.linux import make_durable
@@ -35,16 +36,16 @@ class Move(Struct, array_like=True, frozen=True):
         return self.repository.commit("HEAD") in (self.old.head.commit, self.new.head.commit)
 
     def carry_out(self) -> None:
-        """Safe to repeat."""
+        """Safe to repeat. The caller holds the lock of the index."""
         private, head = self.repository, self.new.head
         update = ["update-ref", "--create-reflog", "--no-deref", "-m", "cowfs rebase"]
-        for branch, commit in filter(None, (self.follow, head)):
+        for branch, commit in filter(None, (self.follow, head if head != self.old.head else None)):
             if commit:
-                private.run(*update, branch or b"HEAD", commit)
+                refs.change(private, *update, branch or b"HEAD", commit)
             elif branch:
-                private.run("update-ref", "-d", branch)
+                refs.change(private, "update-ref", "-d", branch)
         if head.branch and head.branch != self.old.head.branch:
-            private.run("symbolic-ref", "-m", "cowfs rebase", "HEAD", head.branch)
+            refs.change(private, "symbolic-ref", "-m", "cowfs rebase", "HEAD", head.branch)
         indexes.install(self.git_dir, self.new.index, b"index")
         indexes.install(self.git_dir, self.new.base_index, BASE_INDEX)
         make_durable(self.git_dir)

@@ -106,11 +106,12 @@ def _replay(
     start, tree, final = map(objects.tree_of, (base, onto, own))
     tip, warnings = onto, []
     # Files that the parent has taken over, perhaps squashed; the steps on the way there would clash.
-    at_once, unmerged = merge_git_trees(objects, start, tree, final)
-    arrived = objects.diff(start, final).keys() - objects.diff(tree, at_once).keys() - set(unmerged)
+    at_once, unmerged, renamed = merge_git_trees(objects, start, tree, final)
+    to_come = objects.diff(tree, at_once).keys() | unmerged
+    arrived = {path for path in objects.diff(start, final) if to_come.isdisjoint((path, renamed.get(path)))}
     for commit in objects.commits(own, base, onto, first_parent=True):
         before = objects.tree_of(commit.parents[0] if commit.parents else None)
-        merged, clashes = merge_git_trees(objects, before, tree, commit.tree, skip=arrived)
+        merged, clashes, _ = merge_git_trees(objects, before, tree, commit.tree, skip=arrived)
         subject = show(commit.subject)
         warnings += [
             f"the commit '{subject}' (was {commit.id[:12].decode()}) no longer changes {show(path)}, "
@@ -132,8 +133,8 @@ def _restage(
     unstaged = inherited.keys() - staged.keys()
     if unstaged:
         unstaged -= objects.diff(base.committed, ours.committed).keys()
-    tree, _ = merge_git_trees(objects, theirs.committed, head, theirs.staged, skip=unstaged)
-    tree, clashes = merge_git_trees(objects, ours.committed, tree, objects.edit(ours.committed, own))
+    tree = merge_git_trees(objects, theirs.committed, head, theirs.staged, skip=unstaged).tree
+    tree, clashes, _ = merge_git_trees(objects, ours.committed, tree, objects.edit(ours.committed, own))
     return tree, [
         f"your staged {show(path)} clashed with the parent; `git show {blob.id[:12].decode()}` has it"
         for path in clashes

@@ -61,7 +61,8 @@ def _confined(enclosure: Enclosure, options: Options) -> list[str | Path]:
     arguments: list[str | Path] = ["--ro-bind", "/", "/", "--dev", "/dev", "--unshare-pid", "--proc", "/proc"]
     arguments += ["--unshare-ipc", "--cap-drop", "ALL", "--perms", "1777", "--tmpfs", "/tmp"]
     home = options.env.get("HOME", "/")
-    for path in map(os.path.realpath, (home, sys.base_prefix, sys.prefix)):
+    # Installed in place, cowfs itself lies outside Python's prefix.
+    for path in map(os.path.realpath, (home, sys.base_prefix, sys.prefix, str(Path(__file__).parents[1]))):
         if path.startswith("/tmp/"):
             arguments += ["--ro-bind-try", path, path]
     for cache in enclosure.caches:

@@ -6,9 +6,12 @@ import struct
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import IO, Any, Self
 
 from cowfs.errors import Refused
@@ -38,11 +41,17 @@ except OSError as error:
     print("hint: name a program on the PATH, or an executable file", file=sys.stderr)
     sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
 """
+# By sysctl: the value that forbids namespaces, and what to do about it.
 _FORBIDDING = {
-    "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
-    "kernel.unprivileged_userns_clone": ("0", "1"),
-    "user.max_user_namespaces": ("0", "15000"),
-    "user.max_mnt_namespaces": ("0", "15000"),
+    "kernel.unprivileged_userns_clone": ("0", "run `sudo sysctl -w {}=1`"),
+    "user.max_user_namespaces": ("0", "run `sudo sysctl -w {}=15000`"),
+    "user.max_mnt_namespaces": ("0", "run `sudo sysctl -w {}=15000`"),
+    "kernel.apparmor_restrict_unprivileged_userns": (
+        "1",
+        "AppArmor forbids it ({}); allow it for bubblewrap alone with `sudo apt install apparmor-profiles"
+        " && sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/"
+        " && sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`",
+    ),
 }
 
 
@@ -52,10 +61,10 @@ def no_bubblewrap() -> Refused:
 
 def no_namespace(stderr: bytes) -> Refused:
     cause = f"cannot make a mount namespace: {show(b' '.join(stderr.split()))}"
-    for name, (forbids, allows) in _FORBIDDING.items():
+    for name, (forbids, advice) in _FORBIDDING.items():
         with suppress(OSError):
             if Path("/proc/sys", *name.split(".")).read_text().strip() == forbids:
-                return Refused(cause, f"allow namespaces with `sudo sysctl -w {name}={allows}`")
+                return Refused(cause, advice.format(name))
     return Refused(
         cause,
         "allow user namespaces; a container needs `--cap-add SYS_ADMIN --security-opt seccomp=unconfined`",
@@ -70,6 +79,25 @@ def check_command(command: Sequence[str | os.PathLike[str]]) -> None:
         )
     if any("\0" in os.fspath(word) for word in command):
         raise Refused("a word of the command holds a NUL character", "take it out")
+
+
+def _in_a_lasting_thread(start: Callable[[], subprocess.Popen[Any]]) -> subprocess.Popen[Any]:
+    """bubblewrap's --die-with-parent fires when the thread that started it ends, as a pool's does."""
+    started: SimpleQueue[subprocess.Popen[Any] | Exception] = SimpleQueue()
+
+    def start_and_stay() -> None:
+        try:
+            started.put(process := start())
+        except Exception as error:
+            started.put(error)
+            return
+        with suppress(ChildProcessError):
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+
+    threading.Thread(target=start_and_stay, daemon=True).start()
+    if isinstance(result := started.get(), Exception):
+        raise result
+    return result
 
 
 class Execution:
@@ -98,17 +126,19 @@ class Execution:
                 stack.callback(os.close, stderr)
                 python = [os.path.realpath(sys.executable), "-I", "-S", "-c", _LAST_STEP]
                 words = [*python, str(theirs.fileno()), str(stderr), *command]
+                start = partial(
+                    subprocess.Popen,
+                    ["bwrap", *bubblewrap_arguments(enclosure, options), "--", *words],
+                    env=environment(enclosure, options),
+                    # This keeps the mount busy, so that a discard is refused meanwhile.
+                    cwd=enclosure.mount,
+                    stdin=stdio[0],
+                    stdout=stdio[1],
+                    stderr=complaints,
+                    pass_fds=(theirs.fileno(), stderr),
+                )
                 try:
-                    self._bubblewrap = subprocess.Popen(
-                        ["bwrap", *bubblewrap_arguments(enclosure, options), "--", *words],
-                        env=environment(enclosure, options),
-                        # This keeps the mount busy, so that a discard is refused meanwhile.
-                        cwd=enclosure.mount,
-                        stdin=stdio[0],
-                        stdout=stdio[1],
-                        stderr=complaints,
-                        pass_fds=(theirs.fileno(), stderr),
-                    )
+                    self._bubblewrap = _in_a_lasting_thread(start)
                 except FileNotFoundError:
                     raise no_bubblewrap() from None
             arrived, credentials, _, _ = ours.recvmsg(1, socket.CMSG_SPACE(12))

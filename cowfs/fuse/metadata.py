@@ -57,11 +57,16 @@ class MetadataHandlers(Handlers):
         value = (self.nodes[inode].entry.xattrs or {}).get(name)
         if value is None:
             raise FUSEError(errno.ENODATA)
+        if len(value) > self.relay.max_message:
+            raise FUSEError(errno.E2BIG)
         return value
 
     @handler
     async def listxattr(self, inode: int, ctx: RequestContext) -> Sequence[bytes]:
-        return list(self.nodes[inode].entry.xattrs or ())
+        names = list(self.nodes[inode].entry.xattrs or ())
+        if sum(len(name) + 1 for name in names) > self.relay.max_message:
+            raise FUSEError(errno.E2BIG)
+        return names
 
     @handler
     async def setxattr(self, inode: int, name: bytes, value: bytes, ctx: RequestContext) -> None:
@@ -75,7 +80,8 @@ class MetadataHandlers(Handlers):
 
     @handler
     async def removexattr(self, inode: int, name: bytes, ctx: RequestContext) -> None:
-        await self.getxattr(inode, name, ctx)
+        if name not in (self.nodes[inode].entry.xattrs or ()):
+            raise FUSEError(errno.ENODATA)
         self.overlay.set_xattr(self.nodes[inode], name, None, time_ns())
 
     @handler

@@ -42,8 +42,9 @@ _CACHE_SYMLINKS, _KILLPRIV_V2 = 1 << 23, 1 << 28
 _ALWAYS = _CACHE_SYMLINKS | _KILLPRIV_V2
 
 MAX_TRANSFER = 1 << 20
-# It must fit the socket's default buffer.
-_MAX_LISTING = 128 << 10
+# What goes through pyfuse3, a listing for one, must fit the socket's buffer as one message.
+_MAX_MESSAGE = 128 << 10
+_HEADROOM = 1024
 _WORKERS = 16
 
 
@@ -62,6 +63,10 @@ class Relay:
         self._read: Callable[[memoryview], int | None] = FileIO(device, closefd=False).readinto
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         ours.setblocking(False)
+        for end in (ours, theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _MAX_MESSAGE)
+        granted = theirs.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF)
+        self.max_message = min(_MAX_MESSAGE, granted - _HEADROOM)
         self._socket, self._theirs = ours.detach(), theirs.detach()
         self._buffer = memoryview(mmap.mmap(-1, MAX_TRANSFER + 8192, flags=mmap.MAP_PRIVATE))
         self._pacing = Pacing(device)
@@ -141,6 +146,8 @@ class Relay:
             elif opcode == GETXATTR and buffer[48:53].tobytes() != b"user.":
                 # The kernel asks for security.capability before each chown and each file's first write.
                 self._send(reply(16, -errno.ENODATA, unique))
+            elif size > self.max_message:
+                self._send(reply(16, -errno.E2BIG, unique))
             elif opcode != messages.INTERRUPT:
                 self._pass_on(opcode, size)
                 return True
@@ -150,7 +157,7 @@ class Relay:
         buffer = self._buffer
         if opcode == messages.READDIRPLUS:
             buffer[40:48] = buffer[16:24]
-            struct.pack_into("=I", buffer, 56, min(messages.extent(buffer)[1], _MAX_LISTING))
+            struct.pack_into("=I", buffer, 56, min(messages.extent(buffer)[1], self.max_message))
         elif opcode == messages.INIT:
             self._start_init()
         os.write(self._socket, buffer[:size])

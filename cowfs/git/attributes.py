@@ -1,4 +1,4 @@
-"""Asking git how .gitattributes files want a path merged."""
+"""Asking git how a path is to be merged."""
 
 import os
 import tempfile
@@ -6,23 +6,36 @@ from functools import lru_cache
 from typing import Literal
 
 from cowfs.git import program
+from cowfs.git.settings import Attributes
 
-Driver = Literal["text", "union", "theirs", "binary"]
+# "program" is a driver that git would run, and cowfs does not.
+Driver = Literal["text", "union", "theirs", "binary", "program"]
 _DRIVERS: dict[bytes, Driver] = {b"union": "union", b"binary": "binary", b"unset": "binary"}
 
 
 @lru_cache(256)
-def merge_driver(path: bytes, files: tuple[tuple[bytes, bytes], ...]) -> Driver:
-    """`files` are the paths and contents of those above `path`. A custom driver counts as text."""
-    if not files:
-        return "text"
+def merge_driver(path: bytes, files: tuple[tuple[bytes, bytes], ...], attributes: Attributes) -> Driver:
+    """`files` are the paths and contents of the .gitattributes files above `path`."""
+    name = b"unspecified"
+    if files or attributes.weaker.strip() or attributes.stronger.strip():
+        name = _merge_attribute(path, files, attributes)
+    name = attributes.default_driver if name == b"unspecified" else name
+    return "program" if name in attributes.programs else _DRIVERS.get(name, "text")
+
+
+def _merge_attribute(path: bytes, files: tuple[tuple[bytes, bytes], ...], attributes: Attributes) -> bytes:
     with tempfile.TemporaryDirectory() as top:
         program.create_bare(f"{top}/.git", "sha1")
-        for name, rules in files:
+        outside = (b".git/attributes", attributes.weaker), (b".git/info/attributes", attributes.stronger)
+        for name, rules in (*files, *outside):
             file = os.path.join(os.fsencode(top), name)
             os.makedirs(os.path.dirname(file), exist_ok=True)
             with open(file, "wb") as out:
                 out.write(rules)
-        question = ["-C", top, "-c", "core.attributesFile=", "check-attr", "-z", "--stdin", "merge"]
-        answer = program.run(question, b"./" + path + b"\0", env=program.NO_CONFIG)
-    return _DRIVERS.get(answer.split(b"\0")[2], "text")
+        options = ["-c", f"core.attributesFile={top}/.git/attributes"]
+        options += ["-c", f"core.ignoreCase={attributes.ignore_case}"]
+        question = ["-C", top, *options, "check-attr", "-z", "--stdin", "merge"]
+        answer = program.run(
+            question, b"./" + path + b"\0", env={**program.NO_CONFIG, "GIT_ATTR_NOSYSTEM": None}
+        )
+    return answer.split(b"\0")[2]

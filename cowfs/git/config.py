@@ -6,8 +6,6 @@ import re
 from cowfs.git.repository import Repository
 from cowfs.paths import within
 
-Setting = tuple[bytes, bytes | None]
-
 # They describe the parent's own git directory, or have been followed already.
 _NOT_INHERITED = re.compile(
     rb"core\.(worktree|bare|repositoryformatversion|fsmonitor)$"
@@ -16,39 +14,28 @@ _NOT_INHERITED = re.compile(
 _URL = re.compile(rb"(remote|submodule)\..*\.(url|pushurl)$")
 
 
-def listing(repository: Repository) -> tuple[list[Setting], list[Setting]]:
-    """The settings from outside the repository, and its own."""
-    fields = repository.run("config", "-z", "--list", "--show-scope").split(b"\0")
-    outer: list[Setting] = []
-    own: list[Setting] = []
-    for scope, item in zip(fields[:-1:2], fields[1::2], strict=True):
-        key, has_value, value = item.partition(b"\n")
-        if scope != b"command":
-            (own if scope in (b"local", b"worktree") else outer).append((key, value if has_value else None))
-    return outer, own
-
-
 def inherit(parent: Repository, private: Repository) -> None:
     """Append to the private repository's config what makes it act like the parent."""
-    outer, own = listing(parent)
+    outer = [setting for setting in parent.settings.all() if not setting.is_own]
+    own = [setting for setting in parent.settings.all() if setting.is_own]
     # A conditional include, such as a work identity, matches the parent's path and not ours.
-    if any(key.startswith(b"includeif.") for key, _ in outer):
-        differing = {key for key, _ in set(outer) - set(listing(private)[0])}
+    if any(key.startswith(b"includeif.") for key, _, _ in outer):
+        differing = {key for key, _, _ in set(outer) - set(private.settings.all())}
         own = [setting for setting in outer if setting[0] in differing] + own
     lines = [b"[core]\n\tbare = false\n"]
-    for key, value in own:
+    for key, value, _ in own:
         if not _NOT_INHERITED.match(key):
             adjust = _absolute_url if _URL.match(key) else relocated
-            lines.append(_render(key, value and adjust(value, parent, private)))
+            lines.append(render(key, value and adjust(value, parent, private)))
     with open(private.git_dir + b"/config", "ab") as file:
         file.writelines(lines)
 
 
 def inherit_submodules(parent: Repository, private: Repository) -> None:
     """Register the submodules that the parent has gained."""
-    known = {key for key, _ in listing(private)[1]}
-    for key, value in listing(parent)[1]:
-        if key.startswith(b"submodule.") and key not in known and value:
+    known = {key for key, _, is_own in private.settings.all() if is_own}
+    for key, value, is_own in parent.settings.all():
+        if is_own and key.startswith(b"submodule.") and key not in known and value:
             private.run(
                 "config", "--", key, _absolute_url(value, parent, private) if _URL.match(key) else value
             )
@@ -67,7 +54,8 @@ def relocated(value: bytes, parent: Repository, private: Repository) -> bytes:
     return value
 
 
-def _render(key: bytes, value: bytes | None) -> bytes:
+def render(key: bytes, value: bytes | None) -> bytes:
+    """One setting as lines of a config file."""
     section, _, rest = key.partition(b".")
     subsection, has_subsection, name = rest.rpartition(b".")
     header = section + (b" " + _quoted(subsection) if has_subsection else b"")

@@ -1,62 +1,77 @@
 """Asking git which paths its ignore rules exclude."""
 
 import errno
+import fcntl
 import os
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from io import BufferedReader
+from itertools import islice
 from typing import cast
 
 from cowfs.git import program
+from cowfs.git.settings import Excludes
 
-# What is asked at once must fit the pipe, or git and we would both wait to write.
-_BATCH_BYTES = 32 << 10
 # Once it has been 24 directories down, git's verbose output reads memory that it has freed.
 _MAX_VERBOSE_DEPTH = 20
+# Each question below that depth costs a process, so it takes this many later ones along.
+_AHEAD = 2000
 
 
 class IgnoreRules:
     """The .gitignore files under `work_tree`, over `excludes`. git starts at the first question."""
 
-    def __init__(self, work_tree: bytes, excludes: bytes, stack: ExitStack) -> None:
+    def __init__(self, work_tree: bytes, excludes: Excludes, stack: ExitStack) -> None:
         self._work_tree = work_tree
         self._excludes = excludes
         self._stack = stack
         self._process: subprocess.Popen[bytes] | None = None
+        self._deep: dict[bytes, bool] = {}
 
-    def ignored(self, paths: Sequence[bytes]) -> list[bool]:
-        """For names in one directory. Raises NotADirectoryError if a symlink has taken its place."""
-        # "./" keeps a leading colon from being read as pathspec magic.
-        asked = [b"./" + path + b"\0" for path in paths]
+    def ignored(self, paths: Sequence[bytes], below: Callable[[], Iterable[bytes]]) -> list[bool]:
+        """Whether git ignores each of these names in one directory. `below` lists what may be asked next.
+
+        Raises NotADirectoryError if a symlink has taken the directory's place.
+        """
         try:
-            is_deep = paths[0].count(b"/") > _MAX_VERBOSE_DEPTH
-            return self._ask_a_new_git(asked) if is_deep else self._ask_in_batches(asked)
+            if paths[0].count(b"/") <= _MAX_VERBOSE_DEPTH:
+                return self._ask_in_batches(paths)
+            if not all(path in self._deep for path in paths):
+                # A symlink further down is not this directory's failure.
+                with suppress(program.GitFailed):
+                    self._ask_a_new_git([*paths, *islice(below(), _AHEAD)])
+            if not all(path in self._deep for path in paths):
+                self._ask_a_new_git(paths)
+            return [self._deep[path] for path in paths]
         except program.GitFailed as error:
             if "beyond a symbolic link" in error.cause:
-                raise NotADirectoryError(errno.ENOTDIR, error.cause) from error
+                raise NotADirectoryError(errno.ENOTDIR, error.cause, self._work_tree) from error
             raise
 
-    def _ask_a_new_git(self, asked: list[bytes]) -> list[bool]:
-        """It names only the ignored paths, so only its exit tells that the answer is whole."""
-        reply = program.run(self._command, b"".join(asked), env=program.NO_CONFIG, ok=(0, 1))
+    def _ask_a_new_git(self, paths: Sequence[bytes]) -> None:
+        """Without --verbose git names only the ignored paths, so only its exit tells that it is done."""
+        reply = program.run(self._command, b"".join(map(_asked, paths)), env=program.NO_CONFIG, ok=(0, 1))
         ignored = set(reply.split(b"\0"))
-        return [path[:-1] in ignored for path in asked]
+        self._deep = {path: _asked(path)[:-1] in ignored for path in paths}
 
-    def _ask_in_batches(self, asked: list[bytes]) -> list[bool]:
+    def _ask_in_batches(self, paths: Sequence[bytes]) -> list[bool]:
+        process = self._process = self._process or self._start()
+        assert process.stdin
+        # What is asked at once must fit the pipe, or git and we would both wait to write.
+        room = fcntl.fcntl(process.stdin, fcntl.F_GETPIPE_SZ)
         answers: list[bool] = []
         batch = bytearray()
-        for count, path in enumerate(asked, 1):
-            batch += path
-            if len(batch) > _BATCH_BYTES or count == len(asked):
-                answers += self._ask(bytes(batch), count - len(answers))
+        for count, path in enumerate(map(_asked, paths)):
+            if batch and len(batch) + len(path) > room:
+                answers += self._ask(process, bytes(batch), count - len(answers))
                 batch.clear()
-        return answers
+            batch += path
+        return answers + self._ask(process, bytes(batch), len(paths) - len(answers))
 
-    def _ask(self, batch: bytes, count: int) -> list[bool]:
-        process = self._process = self._process or self._start()
+    def _ask(self, process: subprocess.Popen[bytes], batch: bytes, count: int) -> list[bool]:
         assert process.stdin and process.stdout
         os.write(process.stdin.fileno(), batch)
         reply = b""
@@ -80,9 +95,19 @@ class IgnoreRules:
         git_dir = self._stack.enter_context(tempfile.TemporaryDirectory())
         program.create_bare(git_dir, "sha1")
         with open(f"{git_dir}/excludes", "wb") as file:
-            file.write(self._excludes)
+            file.write(self._excludes.patterns)
         return [
             *("-C", self._work_tree, "--git-dir", git_dir, "--work-tree", self._work_tree),
-            *("-c", f"core.excludesFile={git_dir}/excludes"),
+            *(
+                "-c",
+                f"core.excludesFile={git_dir}/excludes",
+                "-c",
+                f"core.ignoreCase={self._excludes.ignore_case}",
+            ),
             *("check-ignore", "--no-index", "--stdin", "-z"),
         ]
+
+
+def _asked(path: bytes) -> bytes:
+    # "./" keeps a leading colon from being read as pathspec magic.
+    return b"./" + path + b"\0"

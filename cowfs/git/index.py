@@ -3,6 +3,7 @@
 import os
 import re
 from binascii import unhexlify
+from collections.abc import Mapping
 from concurrent.futures import Executor, Future
 from functools import cached_property
 from operator import itemgetter
@@ -66,3 +67,16 @@ class Index:
     def refuted(self) -> set[bytes]:
         """Paths whose blob is not in the pool, or may differ from the working bytes."""
         return {path for check in self._checks for path in check.result()}
+
+
+def blobs_by_stat(repository: Repository, files: Mapping[bytes, tuple[int, int]]) -> dict[bytes, bytes]:
+    """The hexadecimal blob id of each of those files whose size and mtime are as the index has them."""
+    found = {}
+    for id, path, times, _, size in _ENTRY.findall(repository.run("ls-files", "-z", "--stage", "--debug")):
+        if (
+            path in files
+            and int(size) == files[path][0]
+            and times.endswith(b" %d:%d" % divmod(files[path][1], 10**9))
+        ):
+            found[path] = id
+    return found

@@ -7,17 +7,13 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from cowfs.git import program
+from cowfs.git.repository import Blob as Blob
 from cowfs.git.repository import Repository
-
-
-class Blob(NamedTuple):
-    mode: bytes
-    id: bytes
 
 
 class Commit(NamedTuple):
@@ -26,6 +22,7 @@ class Commit(NamedTuple):
     parents: list[bytes]
     # From the author on, without a signature, which would no longer hold.
     rest: bytes
+    is_signed: bool
 
     @property
     def subject(self) -> bytes:
@@ -43,15 +40,16 @@ def objects_of(repository: Repository) -> Iterator["Objects"]:
         program.create_bare(git_dir, repository.algorithm)
         with suppress(FileNotFoundError):
             shutil.copyfile(repository.common_dir + b"/shallow", f"{git_dir}/shallow")
-        yield Objects(git_dir, repository.objects)
+        yield Objects(git_dir, repository)
 
 
 class Objects:
     """Ids are hexadecimal."""
 
-    def __init__(self, git_dir: str, objects: bytes) -> None:
+    def __init__(self, git_dir: str, repository: Repository) -> None:
         self.git_dir = git_dir
-        self._env = program.NO_CONFIG | {"GIT_OBJECT_DIRECTORY": os.fsdecode(objects)}
+        self.repository = repository
+        self._env = program.NO_CONFIG | {"GIT_OBJECT_DIRECTORY": os.fsdecode(repository.objects)}
 
     def run(self, *arguments: program.Argument, data: bytes = b"", index: bytes | None = None) -> bytes:
         env = self._env if index is None else self._env | {"GIT_INDEX_FILE": os.fsdecode(index)}
@@ -64,14 +62,38 @@ class Objects:
     def tree_of(self, commit: bytes | None) -> bytes:
         return self.run("rev-parse", commit + b"^{tree}").strip() if commit else self.put("tree", b"")
 
-    def diff(self, old: bytes, new: bytes) -> dict[bytes, tuple[Blob | None, Blob | None]]:
-        fields = (
-            self.run("diff-tree", "-r", "-z", "--no-renames", old, new).split(b"\0") if old != new else [b""]
+    def read(self, ids: Iterable[bytes]) -> dict[bytes, bytes]:
+        """The content of each of those objects, in their order."""
+        data = b"".join(id + b"\n" for id in ids)
+        stream, at, found = self.run("cat-file", "--batch", data=data) if data else b"", 0, {}
+        while at < len(stream):
+            start = stream.index(b"\n", at) + 1
+            id, kind, *size = stream[at:start].split()
+            if not size:
+                raise program.GitFailed(
+                    b"the object %s is %s" % (id, kind), 1, ["--git-dir", self.repository.git_dir]
+                )
+            at = start + int(size[0]) + 1
+            found[id] = stream[start : at - 1]
+        return found
+
+    def sizes(self, ids: Iterable[bytes]) -> dict[bytes, int]:
+        """The size of each of those objects that is present."""
+        answer = self.run(
+            "cat-file", "--batch-check=%(objectname) %(objectsize)", data=b"\n".join([*ids, b""])
         )
+        return {id: int(size) for id, size in map(bytes.split, answer.splitlines()) if size.isdigit()}
+
+    def diff(
+        self, old: bytes, new: bytes, *, with_trees: bool = False
+    ) -> dict[bytes, tuple[Blob | None, Blob | None]]:
+        """What each path that differs is on the two sides. A directory's path ends in a slash."""
+        command = ["diff-tree", "-t" if with_trees else "-r", "-z", "--no-renames"]
+        fields = self.run(*command, old, new).split(b"\0") if old != new else [b""]
         changes = {}
         for line, path in zip(fields[:-1:2], fields[1::2], strict=True):
             old_mode, new_mode, old_id, new_id, _ = line[1:].split(b" ")
-            changes[path] = (
+            changes[path + b"/" if b"040000" in (old_mode, new_mode) else path] = (
                 Blob(old_mode, old_id) if int(old_mode) else None,
                 Blob(new_mode, new_id) if int(new_mode) else None,
             )
@@ -95,17 +117,13 @@ class Objects:
             return []
         options = ["--reverse", "--topo-order", *["--first-parent"] * first_parent]
         ids = self.run("rev-list", *options, tip, *(b"^" + each for each in known if each))
-        stream, at, commits = self.run("cat-file", "--batch", data=ids) if ids else b"", 0, []
-        while at < len(stream):
-            start = stream.index(b"\n", at) + 1
-            id, _, size = stream[at:start].split()
-            at = start + int(size) + 1
-            header, _, message = stream[start : at - 1].partition(b"\n\n")
+        commits = []
+        for id, text in self.read(ids.split()).items():
+            header, _, message = text.partition(b"\n\n")
             links, author, rest = header.partition(b"author ")
             tree, *parents = links.split()[1::2]
-            commits.append(
-                Commit(id, tree, parents, _SIGNATURE.sub(b"", author + rest + b"\n") + b"\n" + message)
-            )
+            unsigned = _SIGNATURE.sub(b"", author + rest + b"\n")
+            commits.append(Commit(id, tree, parents, unsigned + b"\n" + message, b"\ngpgsig" in header))
         return commits
 
     def is_ancestor(self, commit: bytes | None, of: bytes | None) -> bool:

@@ -13,8 +13,8 @@ from typing import IO
 
 from cowfs.errors import Fault
 from cowfs.git import program
-from cowfs.git.repository import Repository, stamp
-from cowfs.linux import FSYNC_LIMIT, make_durable
+from cowfs.git.repository import Repository
+from cowfs.linux import FSYNC_LIMIT, make_durable, stamp
 
 _SETTLED = 2 * 10**9
 _IN_PACK_DIRECTORY = (b".pack", b".idx", b".promisor")

@@ -15,6 +15,17 @@ BASE_INDEX = b"cowfs-base-index"
 _UNDER_WAY = re.compile(
     rb"(MERGE|BISECT|SQUASH|REVERT|REBASE|CHERRY_PICK|ORIG)_[A-Z_]+$|rebase-\w+$|sequencer$"
 )
+# The part of that state which is no file where refs are not.
+_STATE_REFS = (
+    b"CHERRY_PICK_HEAD",
+    b"REVERT_HEAD",
+    b"REBASE_HEAD",
+    b"ORIG_HEAD",
+    b"MERGE_AUTOSTASH",
+    b"BISECT_HEAD",
+)
+# The commits that the parent's refs and stashes named at the fork, one a line.
+INHERITED_TIPS = b"cowfs.inherited"
 _SHARED = (b"hooks", b"info/exclude", b"info/attributes", b"info/grafts", b"shallow")
 
 
@@ -33,6 +44,9 @@ def create(parent: Repository, private: Repository, pool: Pool) -> Head:
         _copy(parent.common_dir, git_dir, name)
     for name in (b"info/sparse-checkout", *filter(_UNDER_WAY.match, os.listdir(parent.git_dir))):
         _copy(parent.git_dir, git_dir, name)
+    if parent.settings.value(b"extensions.refstorage") not in (None, b"files"):
+        for name, commit in parent.resolve(_STATE_REFS).items():
+            _write(git_dir + b"/" + name, commit + b"\n")
     _relink_hooks(parent, private)
     config.inherit(parent, private)
     # Last, so that it has every object that the refs and the index name.
@@ -57,9 +71,10 @@ def copy_index(source: Repository, git_dir: bytes, name: bytes) -> bool:
 
 def _copy_refs(parent: Repository, git_dir: bytes) -> Head:
     """Through git, so that it does not matter how the parent stores them."""
-    packed, head = [], None
+    packed, tips, head = [], [], None
     for line in parent.run("for-each-ref", "--format=%(HEAD)%(objectname) %(refname) %(symref)").splitlines():
         commit, name, target = line[1:].split(b" ")
+        tips.append(commit)
         if target:
             _write(git_dir + b"/" + name, b"ref: %s\n" % target)
         elif name.startswith((b"refs/bisect/", b"refs/worktree/", b"refs/rewritten/")):
@@ -69,14 +84,15 @@ def _copy_refs(parent: Repository, git_dir: bytes) -> Head:
         if line.startswith(b"*"):
             head = Head(name, commit)
         if name == b"refs/stash":
-            _copy_stash(parent, git_dir)
+            tips += _copy_stash(parent, git_dir)
+    _write(git_dir + b"/" + INHERITED_TIPS, b"\n".join(tips))
     _write(git_dir + b"/packed-refs", b"".join(packed))
     head = head or parent.head()
     _write(git_dir + b"/HEAD", b"ref: %s\n" % head.branch if head.branch else b"%s\n" % (head.commit or b""))
     return head
 
 
-def _copy_stash(parent: Repository, git_dir: bytes) -> None:
+def _copy_stash(parent: Repository, git_dir: bytes) -> list[bytes]:
     form = "--format=%H %gn <%ge> %ct +0000%x09%gs"
     entries = parent.run("log", "-g", "--no-show-signature", form, "refs/stash", "--").split(b"\n")[-2::-1]
     commits = [entry.partition(b" ")[0] for entry in entries]
@@ -85,6 +101,7 @@ def _copy_stash(parent: Repository, git_dir: bytes) -> None:
         git_dir + b"/logs/refs/stash",
         b"".join(b"%s %s\n" % pair for pair in zip(previous, entries, strict=True)),
     )
+    return commits
 
 
 def _write(path: bytes, data: bytes) -> None:

@@ -3,19 +3,35 @@
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import IO
 
 from cowfs.errors import Fault, Refused
+from cowfs.linux import memfd
 from cowfs.paths import show
 
 Argument = str | bytes
+# None unsets a variable.
+Environment = Mapping[str, str | None]
 
 # For repositories that cowfs makes for itself, where the user's preferences must not count.
 NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
-_OPTIONS = ("-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
+# With these, a command that only reads runs no program. For one that sets a ref, see `refs.py`.
+_OPTIONS = (
+    "-c",
+    "core.fsmonitor=false",
+    "-c",
+    f"core.hooksPath={os.devnull}",
+    "-c",
+    "log.showSignature=false",
+)
+# They say where the user's own config is.
+_PASSED_ON = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM", "GIT_CONFIG_SYSTEM")
 _ENVIRONMENT = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_LAZY_FETCH": "1",
+    # An older git ignores that one, and a fetch runs whatever the remote's config names.
+    "GIT_ALLOW_PROTOCOL": "",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
 }
@@ -24,26 +40,29 @@ umask = -1
 
 
 class GitFailed(Fault):
-    def __init__(self, stderr: bytes, code: int) -> None:
+    def __init__(self, stderr: bytes, code: int, arguments: Sequence[Argument] = ()) -> None:
         lines = stderr.strip().splitlines() or [b"signal %d ended it" % -code if code < 0 else b"no message"]
         reason = next((line for line in lines if line.startswith((b"fatal:", b"error:"))), lines[-1])
-        super().__init__(f"git failed: {show(reason)}", "check that `git status` works in the checkout")
+        places = [place for option, place in pairwise(arguments) if option == "--git-dir"]
+        where = f" in {show(places[0])}" if places else ""
+        super().__init__(f"git failed{where}: {show(reason)}", "check that `git status` works there")
 
 
 def start(
     arguments: Sequence[Argument],
     *,
-    env: Mapping[str, str] | None = None,
+    env: Environment | None = None,
     stdin: int | IO[bytes] = subprocess.PIPE,
     stdout: int | IO[bytes] = subprocess.PIPE,
     stderr: int | IO[bytes] = subprocess.PIPE,
     pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    inherited = {n: value for n, value in os.environ.items() if not n.startswith("GIT_") or n in _PASSED_ON}
+    variables = {**inherited, **_ENVIRONMENT, **(env or {})}
     try:
         return subprocess.Popen(
             ["git", *_OPTIONS, *arguments],
-            env={**inherited, **_ENVIRONMENT, **(env or {})},
+            env={name: value for name, value in variables.items() if value is not None},
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
@@ -59,7 +78,7 @@ def run(
     arguments: Sequence[Argument],
     data: bytes = b"",
     *,
-    env: Mapping[str, str] | None = None,
+    env: Environment | None = None,
     ok: Sequence[int] = (0,),
 ) -> bytes:
     # Files, not pipes: git then never waits for a busy Python thread to feed or drain it.
@@ -67,16 +86,24 @@ def run(
         process = start(arguments, env=env, stdin=stdin, stdout=stdout)
         _, stderr = process.communicate()
         if process.returncode not in ok:
-            raise GitFailed(stderr, process.returncode)
+            raise GitFailed(stderr, process.returncode, arguments)
         stdout.seek(0)
         return stdout.read()
 
 
 def memory_file(data: bytes = b"") -> IO[bytes]:
-    file = open(os.memfd_create("git"), "w+b")  # noqa: SIM115
+    file = open(memfd(b"git"), "w+b")  # noqa: SIM115
     file.write(data)
     file.seek(0)
     return file
+
+
+def overriding(settings: Mapping[bytes, bytes]) -> dict[str, str]:
+    """The variables that override those settings. Unlike `-c`, they take any name."""
+    env = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (key, value) in enumerate(settings.items()):
+        env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = map(os.fsdecode, (key, value))
+    return env
 
 
 def quote(path: bytes) -> bytes:

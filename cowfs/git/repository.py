@@ -1,21 +1,21 @@
 """A git repository: a root's, or a workspace's private one."""
 
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cowfs.errors import Refused
 from cowfs.git import program
+from cowfs.git.settings import Settings
 from cowfs.paths import show
 
-# What git leaves in its directory while an operation waits for the user.
-UNFINISHED = {
-    b"MERGE_HEAD": "merge",
-    b"rebase-merge": "rebase",
+# What git leaves while an operation waits for the user: refs, which need not be files, and files.
+UNFINISHED_REFS = {b"MERGE_HEAD": "merge", b"CHERRY_PICK_HEAD": "cherry-pick", b"REVERT_HEAD": "revert"}
+UNFINISHED_FILES = {
+    b"rebase-apply/applying": "am",
     b"rebase-apply": "rebase",
-    b"CHERRY_PICK_HEAD": "cherry-pick",
-    b"REVERT_HEAD": "revert",
+    b"rebase-merge": "rebase",
+    b"sequencer": "cherry-pick or revert",
     b"BISECT_LOG": "bisect",
 }
 
@@ -27,24 +27,37 @@ class Head(NamedTuple):
     commit: bytes | None
 
 
+class Blob(NamedTuple):
+    mode: bytes
+    id: bytes
+
+
 class Repository:
-    def __init__(self, work_tree: bytes, git_dir: bytes, common_dir: bytes, algorithm: str) -> None:
+    def __init__(
+        self,
+        work_tree: bytes,
+        git_dir: bytes,
+        common_dir: bytes,
+        algorithm: str,
+        *,
+        runs_in: bytes | None = None,
+    ) -> None:
         self.work_tree = work_tree
         self.git_dir = git_dir
         self.common_dir = common_dir
         self.algorithm = algorithm
         self.index = git_dir + b"/index"
         self.objects = common_dir + b"/objects"
+        directory = runs_in or work_tree
         self._options: list[program.Argument] = [
             "-C",
-            work_tree,
+            directory,
             "--git-dir",
             git_dir,
             "--work-tree",
-            work_tree,
+            directory,
         ]
-        self._configured: object = None
-        self._excludes_file = b""
+        self.settings = Settings(self._options, work_tree, git_dir, common_dir)
 
     @classmethod
     def at(cls, work_tree: bytes) -> "Repository | None":
@@ -65,15 +78,13 @@ class Repository:
     @classmethod
     def private(cls, work_tree: bytes, git_dir: bytes, algorithm: str) -> "Repository":
         """git is kept out of the mount, which may be gone, and where it would run the workspace's filters."""
-        repository = cls(work_tree, git_dir, git_dir, algorithm)
-        repository._options = ["-C", git_dir, "--git-dir", git_dir, "--work-tree", git_dir]
-        return repository
+        return cls(work_tree, git_dir, git_dir, algorithm, runs_in=git_dir)
 
     def run(
         self,
         *arguments: program.Argument,
         data: bytes = b"",
-        env: Mapping[str, str] | None = None,
+        env: program.Environment | None = None,
         ok: tuple[int, ...] = (0,),
     ) -> bytes:
         return program.run([*self._options, *arguments], data, env=env, ok=ok)
@@ -84,16 +95,11 @@ class Repository:
             self.run("rev-parse", "-q", "--verify", "--end-of-options", name, ok=(0, 1, 128)).strip() or None
         )
 
-    def blobs(self, revision: bytes, paths: Iterable[bytes], index: bytes = b"index") -> dict[bytes, bytes]:
-        """The binary id of those of `paths` that the revision has. An empty revision means the index."""
+    def blobs(self, revision: bytes, paths: Iterable[bytes]) -> dict[bytes, bytes]:
+        """The binary id of those of `paths` that the revision has."""
         asked = [path for path in paths if b"\n" not in path]
-        data = b"".join(b"%s:%s\n" % (revision or b":0", path) for path in asked)
-        env = {"GIT_INDEX_FILE": os.fsdecode(self.git_dir + b"/" + index)}
-        lines = (
-            self.run("cat-file", "--batch-check=%(objectname)", data=data, env=env, ok=(0, 128))
-            if data
-            else b""
-        )
+        data = b"".join(b"%s:%s\n" % (revision, path) for path in asked)
+        lines = self.run("cat-file", "--batch-check=%(objectname)", data=data, ok=(0, 128)) if data else b""
         rows = zip(asked, lines.split(b"\n")[:-1], strict=False)
         return {path: bytes.fromhex(line.decode()) for path, line in rows if not line.endswith(b" missing")}
 
@@ -103,32 +109,39 @@ class Repository:
     def head(self) -> Head:
         return Head(self.branch(), self.commit("HEAD"))
 
+    def resolve(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
+        """The id of each of those refs or objects that exists."""
+        asked = list(names)
+        lines = self.run("cat-file", "--batch-check=%(objectname)", data=b"".join(n + b"\n" for n in asked))
+        return {name: line for name, line in zip(asked, lines.splitlines(), strict=True) if b" " not in line}
+
     def unfinished(self) -> str | None:
-        """The git operation that is under way."""
-        return next(
-            (verb for name, verb in UNFINISHED.items() if os.path.exists(self.git_dir + b"/" + name)), None
-        )
+        """The git operation that waits for the user."""
+        verbs = [
+            verb for name, verb in UNFINISHED_FILES.items() if os.path.exists(self.git_dir + b"/" + name)
+        ]
+        if verbs[:1] in (["am"], ["rebase"]):
+            return verbs[0]
+        # Until the repository says otherwise refs are files, and asking would cost every publish a process.
+        if self.settings.value(b"extensions.refstorage") in (None, b"files"):
+            refs = [name for name in UNFINISHED_REFS if os.path.exists(self.git_dir + b"/" + name)]
+        else:
+            refs = list(self.resolve(UNFINISHED_REFS))
+        return next(iter([*map(UNFINISHED_REFS.get, refs), *verbs]), None)
 
-    def excludes(self) -> bytes:
-        """The ignore rules that come from outside the work tree, weakest first."""
-        user = os.fsencode(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) + b"/git"
-        configs = (self.common_dir + b"/config", os.path.expanduser(b"~/.gitconfig"), user + b"/config")
-        configured = [stamp(path) for path in configs]
-        if configured != self._configured:
-            named = self.run("config", "-z", "--type=path", "core.excludesFile", ok=(0, 1))[:-1]
-            self._excludes_file = os.path.join(self.work_tree, named) if named else user + b"/ignore"
-            self._configured = configured
-        rules = b""
-        for path in filter(os.path.isfile, (self._excludes_file, self.common_dir + b"/info/exclude")):
-            with suppress(OSError), open(path, "rb") as file:
-                rules += file.read().removeprefix(b"\xef\xbb\xbf") + b"\n"
-        return rules
+    def marked(self, index: bytes) -> dict[bytes, tuple[bytes, Blob]]:
+        """The paths that an index marks --skip-worktree or --assume-unchanged: git's tag, and the blob."""
+        listing = self.run("ls-files", "-z", "-v", "--stage", env={"GIT_INDEX_FILE": os.fsdecode(index)})
+        rows = (row.split(b"\t", 1) for row in listing.split(b"\0") if row[:1] in (b"S", b"s", b"h"))
+        return {path: (fields[:1], Blob(*fields.split()[1:3])) for fields, path in rows}
 
-
-def stamp(path: bytes) -> tuple[int, int, int] | None:
-    """Changes whenever the file does."""
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_ino, found.st_size, found.st_ctime_ns
+    def left_out(self, index: bytes) -> dict[bytes, bytes]:
+        """The blob of each path that `index` marks as outside a sparse checkout."""
+        if not os.path.exists(self.git_dir + b"/info/sparse-checkout"):
+            return {}
+        # Its patterns stay behind when it is turned off, and an inherited index still has the marks.
+        if index == self.index and not self.settings.flag(b"core.sparsecheckout"):
+            return {}
+        return {
+            p: bytes.fromhex(blob.id.decode()) for p, (tag, blob) in self.marked(index).items() if tag != b"h"
+        }

@@ -12,9 +12,10 @@ import platformdirs
 
 from cowfs.errors import Refused
 from cowfs.home import Home
+from cowfs.hosts.command_files import COMMAND_FILES
 from cowfs.hosts.edits import Edit, Guidance, Hooks, Server, WritableRoots
 
-HOSTS = ("claude-code", "codex", "copilot", "cursor", "opencode", "gemini", "vscode", "claude-desktop")
+HOSTS = tuple(COMMAND_FILES)
 ISOLATING = HOSTS[:2]
 GUIDANCE = """\
 ## cowfs

@@ -17,6 +17,7 @@ from cowfs.hosts.catalogue import edits_for
 from cowfs.hosts.edits import Edit
 from cowfs.paths import show
 from cowfs.protocol.requests import ListUnpublished
+from cowfs.protocol.results import AtStake
 
 _MAX_BYTES = 4 << 20
 _BOM = "\ufeff"
@@ -98,10 +99,18 @@ def uninstall(home: Home, host: str, project: Path | None) -> list[Path]:
     return list(planned)
 
 
-def check_nothing_is_unpublished(home: Home) -> None:
-    if os.path.exists(home.store) and (found := client.call(home, ListUnpublished(), list[str])):
-        more = f" and {len(found) - 1} more" * bool(found[1:])
-        raise Refused(f"there is unpublished work: {show(found[0])}{more}", "publish or discard it first")
+def check_nothing_is_unpublished(home: Home) -> list[str]:
+    """Returns a line for each workspace in the trash that has unpublished work."""
+    if not os.path.exists(home.store):
+        return []
+    found = client.call(home, ListUnpublished(), AtStake)
+    if found.places:
+        more = f"; and {len(found.places) - 10} more" if found.places[10:] else ""
+        raise Refused(
+            f"there is unpublished work: {'; '.join(found.places[:10])}{more}",
+            "publish or discard each workspace; push the commits of `cowfs git`, or delete their branch",
+        )
+    return found.trash
 
 
 def purge(home: Home) -> None:

@@ -10,17 +10,40 @@ import anyio.to_thread
 import msgspec
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import Tool, ToolAnnotations
 
 import cowfs
 from cowfs.hosts.catalogue import GUIDANCE
+from cowfs.paths import quote
 
 P = ParamSpec("P")
 
 # Of a patch or an output, in one answer.
 _MAX_BYTES = 200_000
 
-server = MCPServer(
+
+class _Server(MCPServer):
+    """The SDK drops an argument that a tool lacks, and so would do something else than was asked."""
+
+    async def list_tools(self) -> list[Tool]:
+        tools = await super().list_tools()
+        for tool in tools:
+            tool.input_schema["additionalProperties"] = False
+        return tools
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):
+                hint = "use `publish_branch`, or " if (name, unknown[0]) == ("publish", "branch") else ""
+                raise ToolError(
+                    f"`{name}` has no argument {quote(unknown[0])}; nothing was changed\n"
+                    f"hint: {hint}give only {', '.join(known)}"
+                )
+        return await super().call_tool(name, arguments, context)
+
+
+server = _Server(
     "cowfs",
     instructions=GUIDANCE
     + "\n\nEach tool's `directory` is where you work: the checkout, or a workspace's mount.",

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cowfs.git.attributes import Driver, merge_driver
+from cowfs.git.settings import Attributes
 from cowfs.merge.plan import ConflictKind
 from cowfs.merge.text import MAX_TEXT, as_lines, first_conflict, is_binary, merge_text
 from cowfs.paths import ancestors, join
@@ -22,10 +23,13 @@ class MergedFile(NamedTuple):
 
 
 def driver_for(differ: Differ, tree: Entry, path: bytes) -> Driver:
-    names = (join(directory, b".gitattributes") for directory in (b"", *ancestors(path)))
-    found = ((name, differ.identified(differ.trees.find(tree, name))) for name in names)
+    """How git would merge that path of `tree`. Rules start afresh in a nested repository."""
+    top = next((each for each in ancestors(path) if each in differ.repositories), b"")
+    repository, local = differ.repositories.get(top), path[len(top) :].lstrip(b"/")
+    names = (join(directory, b".gitattributes") for directory in (b"", *ancestors(local)))
+    found = ((name, differ.identified(differ.trees.find(tree, join(top, name)))) for name in names)
     files = [(n, differ.contents.whole(e)) for n, e in found if e and e.is_file and e.size <= _MAX_RULES]
-    return merge_driver(path, tuple(files))
+    return merge_driver(local, tuple(files), repository.settings.attributes() if repository else Attributes())
 
 
 def merge_file(
@@ -68,6 +72,8 @@ def _merge_lines(
     differ: Differ, base: Entry | None, ours: Entry, theirs: Entry, driver: Driver, labels: tuple[str, str]
 ) -> MergedFile:
     sides, contents = (base, ours, theirs), differ.contents
+    if driver == "program":
+        return MergedFile(ours, "driver")
     if driver == "binary" or any(side and side.size > MAX_TEXT for side in sides):
         return MergedFile(ours, "binary" if base else "add/add")
     texts, restore = as_lines(*(contents.whole(side) if side else b"" for side in sides))

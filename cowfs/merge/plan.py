@@ -9,6 +9,7 @@ from cowfs.tree.entry import Entry
 ConflictKind = Literal[
     "text",
     "binary",
+    "driver",
     "add/add",
     "modify/delete",
     "rename",
@@ -76,6 +77,8 @@ class Plan(Struct, frozen=True):
     carried: dict[bytes, bytes] = {}
     # Our entries for ignored files that they changed to the same bytes, which only reading could tell.
     alike: dict[bytes, Entry] = {}
+    # For each name that a renamed file had in any of the three trees, the name that it ends up with.
+    renamed: dict[bytes, bytes] = {}
 
     @property
     def files(self) -> dict[bytes, Entry | None]:

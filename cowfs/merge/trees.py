@@ -56,7 +56,8 @@ def merge_trees(
         merge.conflict(track, "rename")
     steps = merge.steps()
     conflicts = sorted(merge.conflicts.values(), key=lambda clash: clash.path)
-    return Plan(steps, conflicts, advanced, tracking.carried, merge.alike)
+    renamed = {name: track.path for track in tracking.tracks for name in track[1:] if name}
+    return Plan(steps, conflicts, advanced, tracking.carried, merge.alike, renamed)
 
 
 def _only_became_ignored(differ: Differ, change: Change) -> bool:
@@ -134,7 +135,7 @@ class _Merge:
         else:
             driver = driver_for(self._differ, self._ours, path)
             # Only the lines in conflict, so that other edits to the file stay.
-            driver = "theirs" if driver != "binary" and path in (self._take_theirs or ()) else driver
+            driver = "theirs" if driver in ("text", "union") and path in (self._take_theirs or ()) else driver
             result, kind, lines = merge_file(self._differ, base, ours, theirs, driver, self._labels)
             if kind and self._take_theirs is not None and path in self._take_theirs:
                 result = theirs

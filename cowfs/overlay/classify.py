@@ -2,14 +2,16 @@
 
 import os
 import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cowfs.git.ignore import IgnoreRules
+from cowfs.git.settings import Excludes
 from cowfs.overlay.freeze import Frozen
-from cowfs.paths import STAGING, is_git, join
+from cowfs.paths import STAGING, ancestors, is_git, join
 from cowfs.tree.contents import Lost
 from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Entry, Stored, Tree, Written
@@ -39,7 +41,7 @@ def classify(
     *,
     previous: Entry,
     base: Entry,
-    excludes: dict[bytes, bytes],
+    excludes: dict[bytes, Excludes],
     new_rules: bool,
 ) -> Classified:
     with ExitStack() as stack:
@@ -52,7 +54,7 @@ def classify(
 
 class _Classifier:
     def __init__(
-        self, differ: Differ, objects: dict[bytes, bytes], excludes: dict[bytes, bytes], stack: ExitStack
+        self, differ: Differ, objects: dict[bytes, bytes], excludes: dict[bytes, Excludes], stack: ExitStack
     ) -> None:
         self._differ = differ
         self._trees = differ.trees
@@ -80,8 +82,7 @@ class _Classifier:
         inherited = previous and base and base.content == entry.content and not previous.holds_ignored
         if previous and settled and (not new_rules or inherited or (ignored and not previous.source_id)):
             return replace(entry, source_id=previous.source_id, holds_ignored=previous.holds_ignored)
-        data = self._objects.get(entry.content.digest) if isinstance(entry.content, Stored) else None
-        tree = dict(self._trees.children(entry)) if data is None else decode_tree(data)
+        tree = self._children(entry)
         before, in_base = self._trees.children(previous), self._trees.children(base)
         new_rules = new_rules or _rules_of(tree) != _rules_of(before)
         level = _Level(path, tree, above)
@@ -115,6 +116,10 @@ class _Classifier:
                 tree[name] = self._file(child, name in excluded)
         return self._trees.put(entry, tree)
 
+    def _children(self, directory: Entry) -> Tree:
+        data = self._objects.get(directory.content.digest) if isinstance(directory.content, Stored) else None
+        return dict(self._trees.children(directory)) if data is None else decode_tree(data)
+
     def _file(self, entry: Entry, ignored: bool) -> Entry:
         if entry.can_be_source and not ignored:
             with suppress(Lost):
@@ -131,22 +136,43 @@ class _Classifier:
             return set()
         if not self._skeleton:
             self._skeleton = os.fsencode(self._stack.enter_context(tempfile.TemporaryDirectory())) + b"/"
-        self._lay_out(level)
-        for name in names:
-            if level.tree[name].is_dir:
-                os.makedirs(self._skeleton + join(level.path, name), exist_ok=True)
+        self._lay_out(level, names)
         # Rules start afresh in a nested repository.
         top = level
         while top.above and b".git" not in top.tree:
             top = top.above
         if top.path not in self._rules:
-            excludes = self._excludes.get(b"", self._excludes.get(top.path.partition(b"/")[0], b""))
+            known = map(self._excludes.get, (top.path, *ancestors(top.path), b""))
+            excludes = next(filter(None, known), Excludes())
             self._rules[top.path] = IgnoreRules(self._skeleton + top.path, excludes, self._stack)
-        directory = level.path[len(top.path) :].lstrip(b"/")
-        answers = self._rules[top.path].ignored([join(directory, name) for name in names])
+
+        def from_the_top(path: bytes) -> bytes:
+            return path[len(top.path) :].lstrip(b"/")
+
+        answers = self._rules[top.path].ignored(
+            [from_the_top(join(level.path, name)) for name in names],
+            lambda: map(from_the_top, self._lay_out_below(level, names)),
+        )
         return {name for name, ignored in zip(names, answers, strict=True) if ignored}
 
-    def _lay_out(self, level: _Level | None) -> None:
+    def _lay_out_below(self, level: _Level, names: list[bytes]) -> Iterator[bytes]:
+        """The paths below those names. Each is in the skeleton by the time that it is given."""
+        stack = [(level, name) for name in names]
+        while stack:
+            above, name = stack.pop()
+            if above.tree[name].is_dir and len(path := join(above.path, name)) <= _MAX_PATH:
+                inner = _Level(path, self._children(above.tree[name]), above)
+                self._lay_out(inner, inner.tree)
+                yield from (join(path, each) for each in inner.tree)
+                stack += [(inner, each) for each in inner.tree]
+
+    def _lay_out(self, directory: _Level, names: Iterable[bytes]) -> None:
+        """Put into the skeleton the directories among `names`, and the rules that apply to them."""
+        for name in names:
+            path = join(directory.path, name)
+            if directory.tree[name].is_dir and path not in self._laid_out:
+                os.makedirs(self._skeleton + path, exist_ok=True)
+        level: _Level | None = directory
         while level and level.path not in self._laid_out:
             self._laid_out.add(level.path)
             os.makedirs(self._skeleton + level.path, exist_ok=True)

@@ -136,6 +136,10 @@ class PublishBranch(Addressed, frozen=True):
     branch: str
     dry_run: bool
     discard: bool
+    # The caller's variables that name an author or committer.
+    identity: dict[str, str] = {}
+    # By the key of each `Unsigned`: the tip that the caller has made of it.
+    signed: dict[str, str] = {}
 
 
 class Restore(Addressed, frozen=True):
@@ -201,7 +205,7 @@ class Gc(Request, frozen=True):
 
 
 class Fsck(Request, frozen=True):
-    pass
+    repair: bool = False
 
 
 class GetDaemon(Request, frozen=True):

@@ -74,6 +74,28 @@ class Forked(Located, frozen=True):
     warnings: list[str]
 
 
+class GitWork(Struct, frozen=True):
+    """Commits that exist only in a workspace."""
+
+    kind: Literal["branch", "stash", "tag", "ref", "detached HEAD", "worktree", "unreadable repository"]
+    name: str
+    # From the top of the mount, where "." is the workspace's own repository.
+    repository: Path
+    commits: int
+    # They lead to the workspace's own HEAD, so its files have their changes.
+    checked_out: bool = False
+
+    def __str__(self) -> str:
+        where = "" if self.repository == Path() else f" in {show(self.repository)}"
+        if self.kind == "unreadable repository":
+            return f"a repository that git cannot read{where}"
+        if self.kind == "stash":
+            return f"{self.commits:,} stash{'es' if self.commits > 1 else ''}{where}"
+        what = {"detached HEAD": "on a detached HEAD", "worktree": f"in the worktree {show(self.name)}"}
+        on = what.get(self.kind, f"on the {self.kind} {show(self.name)}")
+        return f"{self.commits:,} commit{'s' if self.commits > 1 else ''} {on}{where}"
+
+
 class Agent(Struct, frozen=True):
     name: str
     # None for a child of the root.
@@ -94,6 +116,9 @@ class Agent(Struct, frozen=True):
     disk: int
     # Under a lease.
     busy: bool = False
+    git_work: list[GitWork] = []
+    # What git is in the middle of there: a merge, rebase, cherry-pick and so on, or just a "conflict".
+    git_operation: str | None = None
 
 
 class Agents(Struct, frozen=True):
@@ -183,6 +208,8 @@ class Status(Struct, frozen=True):
     stays: str | None
     # The last run of each command that began and ended on exactly these source files.
     runs: list[Run]
+    git_work: list[GitWork] = []
+    git_operation: str | None = None
 
 
 class Diff(Struct, frozen=True):
@@ -280,6 +307,8 @@ class Discarded(Struct, frozen=True):
     # The last generation of the workspace and of each descendant, by name.
     generations: dict[str, str]
     warnings: list[str]
+    # A line for each of them that had unpublished work.
+    unpublished: list[str] = []
 
 
 class Published(Struct, frozen=True):
@@ -315,6 +344,32 @@ class PublishedBranch(Struct, frozen=True):
     commits: list[Commit]
     warnings: list[str]
     discarded: str | None = None
+    # The workspace's source files that the branch does not have as they are there.
+    left_out: list[Path] = []
+
+
+class Unsigned(Struct, frozen=True):
+    """One root's branch, for the caller to sign as that root's settings ask."""
+
+    key: str
+    root: Path
+    objects: Path
+    # Oldest first: id, tree, parents, the text from the author on, and whether it is signed.
+    commits: list[tuple[bytes, bytes, list[bytes], bytes, bool]]
+
+
+class Branching(Struct, frozen=True):
+    """Done; or the request is to be made again, with `unsigned` signed."""
+
+    published: PublishedBranch | None
+    unsigned: list[Unsigned] = []
+
+
+class AtStake(Struct, frozen=True):
+    """A line for each place whose unpublished work would go with the state directory."""
+
+    places: list[str]
+    trash: list[str]
 
 
 class Collected(Struct, frozen=True):
@@ -327,12 +382,17 @@ class Collection(Struct, frozen=True):
     collectors: list[Collected]
     bytes: int
     dry_run: bool
+    # A line for each workspace with unpublished work that left the trash for good, or stayed because of it.
+    removed: list[str] = []
+    spared: list[str] = []
 
 
 class Checked(Struct, frozen=True):
     ok: bool
     objects: int
     problems: list[str]
+    # What a repair did, and how to get at what is left.
+    repairs: list[str] = []
 
 
 class Provider(Struct, frozen=True):

@@ -14,13 +14,14 @@ import trio
 
 from cowfs.errors import CowfsError, DiskFull, Fault, Refused
 from cowfs.home import socket_address
-from cowfs.paths import show
+from cowfs.paths import abridged, show
 from cowfs.protocol import wire
 
 log = logging.getLogger(__name__)
 
 # For one that connects and then neither sends nor reads.
 _PEER_TIMEOUT = 60
+_OF_THE_DISK = (errno.EIO, errno.EROFS, errno.EFBIG)
 
 
 class Closed(Exception):
@@ -123,7 +124,14 @@ def explain(error: Exception) -> CowfsError:
     """Any exception as a cause and a hint. What was not foreseen goes to the log in full."""
     if isinstance(error, CowfsError):
         return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return DiskFull()
+    if isinstance(error, OSError) and error.strerror:
+        is_named = isinstance(error.filename, str | bytes)
+        # Whatever writes to a root names it, so an error without a name is the state directory's.
+        where = abridged(os.fsencode(error.filename)) if is_named else "the state directory"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return DiskFull(f"the disk of {where} is full")
+        if is_named or error.errno in _OF_THE_DISK:
+            log.error("cannot use %s", where, exc_info=error)
+            return Fault(f"cannot use {where}: {error.strerror}", "mend that and try again")
     log.error("unexpected failure", exc_info=error)
     return Fault(f"{type(error).__name__}: {show(str(error))}", "mountd.log in COWFS_HOME has the details")

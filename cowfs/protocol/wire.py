@@ -39,6 +39,8 @@ class Envelope(msgspec.Struct):
     deadline: float | None = None
     # Where the client's code is installed.
     code: Path | None = None
+    # With it, the client's hard resource limits.
+    limits: list[int] = []
 
 
 class Framed(bytes):
@@ -52,6 +54,7 @@ class Failure(msgspec.Struct):
     conflicts: list[Conflict] = []
     operation: str | None = None
     plan: str = ""
+    reasons: list[str] = []
 
 
 class _Reply(msgspec.Struct):
@@ -93,7 +96,7 @@ def frame_error(error: CowfsError) -> bytes:
     if isinstance(error, Conflicted):
         failure = Failure("conflicted", cause, hint, error.conflicts, error.operation)
     elif isinstance(error, Held):
-        failure = Failure("held", cause, hint, plan=error.plan)
+        failure = Failure("held", cause, hint, plan=error.plan, reasons=error.reasons)
     else:
         failure = Failure(next(name for name, kind in _KINDS.items() if isinstance(error, kind)), cause, hint)
     return frame({"result": None, "failure": failure})
@@ -108,5 +111,5 @@ def decode_reply(body: bytes | bytearray, kind: type[T]) -> T:
     if failure.kind == "conflicted":
         raise Conflicted(failure.cause, failure.hint, failure.conflicts, failure.operation)
     if failure.kind == "held":
-        raise Held(failure.cause, failure.hint, failure.plan)
+        raise Held(failure.cause, failure.hint, failure.plan, failure.reasons)
     raise _KINDS.get(failure.kind, Fault)(failure.cause, failure.hint)

@@ -1,6 +1,8 @@
 """What decides which files are source files, for the top of a root or a repository inside it."""
 
-from cowfs.git.repository import Repository, stamp
+from cowfs.git.repository import Repository
+from cowfs.git.settings import Excludes
+from cowfs.linux import stamp
 from cowfs.paths import ancestors, join
 from cowfs.root.watcher import Marks
 
@@ -10,7 +12,7 @@ class Checkout:
         self.prefix = prefix
         self.work_tree = root + b"/" + prefix if prefix else root
         self.repository = repository
-        self.excludes = b""
+        self.excludes = Excludes()
         # Both from the top of the root.
         self.tracked: set[bytes] = set()
         self.holds_tracked: set[bytes] = set()
@@ -25,7 +27,7 @@ class Checkout:
         """Mark what changed in the repository, which the watcher does not see."""
         if self.repository is None:
             return
-        excludes = self.repository.excludes()
+        excludes = self.repository.settings.excludes()
         if marks and excludes != self.excludes:
             marks.at(self.prefix).new_rules = True
         self.excludes = excludes

@@ -1,5 +1,6 @@
 """Reading one file of a root, while others may be writing to it."""
 
+import errno
 import os
 import time
 from collections.abc import Iterator
@@ -34,19 +35,22 @@ def settle(ctime: int) -> None:
         time.sleep(0.001)
 
 
-def _chunks(fd: int, size: int) -> Iterator[bytes]:
+def _chunks(fd: int, size: int, absolute: bytes) -> Iterator[bytes]:
     for offset in range(0, size, CHUNK):
         wanted = min(CHUNK, size - offset)
-        chunk = os.pread(fd, wanted, offset)
+        try:
+            chunk = os.pread(fd, wanted, offset)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, absolute) from None
         if len(chunk) < wanted:
             raise KeepsChanging
         yield chunk
 
 
-def _open_regular(fd: int) -> os.stat_result:
+def _open_regular(fd: int, absolute: bytes) -> os.stat_result:
     found = os.fstat(fd)
     if not S_ISREG(found.st_mode):
-        raise FileNotFoundError
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), absolute)
     settle(found.st_ctime_ns)
     return found
 
@@ -58,9 +62,9 @@ def _still(fd: int, ctime: int, size: int) -> bool:
 
 def holds_blob(absolute: bytes, found: Entry, algorithm: str, blob: bytes) -> bool:
     with opened(absolute, OPEN_IN_ROOT) as fd, suppress(KeepsChanging):
-        if _open_regular(fd).st_ino == found.inode:
-            size = found.size
-            return blob_id(algorithm, size, _chunks(fd, size)) == blob and _still(fd, found.ctime, size)
+        if _open_regular(fd, absolute).st_ino == found.inode:
+            size, chunks = found.size, _chunks(fd, found.size, absolute)
+            return blob_id(algorithm, size, chunks) == blob and _still(fd, found.ctime, size)
     return False
 
 
@@ -68,11 +72,11 @@ def store_file(contents: Contents, algorithm: str, absolute: bytes, *, mapped: b
     """One version of the file, and whether its stat data can be trusted to tell of the next."""
     for _ in range(_ATTEMPTS):
         with opened(absolute, OPEN_IN_ROOT) as fd, suppress(KeepsChanging):
-            found = _open_regular(fd)
+            found = _open_regular(fd, absolute)
             size = found.st_size
-            stored, source_id = contents.put(algorithm, size, _chunks(fd, size))
+            stored, source_id = contents.put(algorithm, size, _chunks(fd, size, absolute))
             settled = not mapped and _still(fd, found.st_ctime_ns, size)
             # A log that only grows never settles, but reads the same twice.
-            if settled or blob_id(algorithm, size, _chunks(fd, size)) == source_id:
+            if settled or blob_id(algorithm, size, _chunks(fd, size, absolute)) == source_id:
                 return replace(make_entry(absolute, found), content=stored, source_id=source_id), settled
     raise KeepsChanging

@@ -13,6 +13,7 @@ from cowfs.root.files import file_clock
 from cowfs.root.keeper import Keeper
 from cowfs.root.links import other_names
 from cowfs.root.scan import Scan, Surroundings
+from cowfs.root.sources import SourceFiles
 from cowfs.root.watcher import Marks
 from cowfs.tree.entry import Entry
 
@@ -31,7 +32,7 @@ class Reader:
         self._identity: tuple[int, int] | None = None
         self._exclude: Sequence[str] = ()
         self._began = 0
-        self._lately: list[bytes] = []
+        self.sources = SourceFiles(root.path, root.watcher)
         self._linked: dict[bytes, Entry] = {}
 
     @property
@@ -49,14 +50,22 @@ class Reader:
             self.root.watcher.lose_track()
         self._identity, self._exclude = identity, exclude
         try:
-            return self._scan(self.root.watcher.take(), suspects, lazy)
+            is_walk = (marks := self.root.watcher.take()).whole
+            tree = self._scan(marks, suspects, lazy)
+            # A whole git command can come and go during a walk, which then has seen half of it.
+            if is_walk and self.root.watcher.has_news():
+                tree = self._scan(self.root.watcher.take(), (), lazy, only_events=True)
+            return tree
         except BaseException:
             # The events that this scan took are gone.
             self.root.watcher.lose_track()
             raise
+        finally:
+            self.root.watcher.end_scan()
 
-    def _scan(self, marks: Marks, suspects: Iterable[bytes], lazy: bool) -> Entry:
+    def _scan(self, marks: Marks, suspects: Iterable[bytes], lazy: bool, only_events: bool = False) -> Entry:
         if marks.whole:
+            self.sources.clear()
             self.root.checkouts.clear()
         for prefix, checkout in list(self.root.checkouts.items()):
             repository = checkout.repository
@@ -70,7 +79,8 @@ class Reader:
             marks.at(path).written = True
         at_risk = self.root.contents.at_risk
         linked = [path for path, entry in self._linked.items() if entry.source_id or at_risk(entry.content)]
-        for path in (*suspects, *self._lately, *linked, *self.keeper.take_doubted()):
+        changed = () if only_events else self.sources.take_changed()
+        for path in (*suspects, *changed, *linked, *self.keeper.take_doubted()):
             marks.at(path)
 
         began = file_clock()
@@ -82,7 +92,8 @@ class Reader:
             if others := other_names(self.root.trees, old, tree, scan.findings.linked, since):
                 tree = scan.run(tree, others)
         found = scan.findings
-        self.unsettled, self._linked, self._lately = found.unsettled, found.linked, found.lately
+        self.unsettled, self._linked = found.unsettled, found.linked
+        self.sources.note(found.sources)
         self.keeper.offer(found.offers)
         self.tree, self._began = tree, began
         return tree

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from stat import S_ISDIR, S_ISLNK, S_ISREG
@@ -13,8 +14,9 @@ from msgspec.structs import replace
 from cowfs.errors import Refused
 from cowfs.git.ignore import IgnoreRules
 from cowfs.git.index import Index
-from cowfs.git.repository import Repository, stamp
-from cowfs.paths import show
+from cowfs.git.repository import Repository
+from cowfs.linux import stamp
+from cowfs.paths import abridged, show, split, within
 from cowfs.root import files
 from cowfs.root.checkout import Checkout
 from cowfs.root.entries import is_left_out, look, make_entry, unchanged
@@ -84,8 +86,7 @@ class Scan:
         if old is None:
             self._stored_cost = _INDEX_COST
         if marks.whole:
-            inotify = self._root.watcher.inotify
-            self._scout = Scout(self._top, self._exclude, inotify.fileno() if inotify else None, self._stack)
+            self._scout = Scout(self._top, self._exclude, self._root.watcher, self._stack)
         tree = self._pass(old, marks)
         self._scout = None
         while refuted := self._newly_refuted():
@@ -109,7 +110,7 @@ class Scan:
             context = _Context(plain, False, False, False)
             return self._directory(b"", look(self._root.path), old, marks, context)
         except OSError as error:
-            raise self._unreadable(b"", error) from error
+            raise self._unreadable(b"", error) if self._is_about_the_root(error) else error from None
 
     def _directory(
         self, path: bytes, found: Entry, old: Entry | None, marks: Marks, context: _Context
@@ -219,7 +220,13 @@ class Scan:
             return set(unknown)
         if checkout not in self._rules:
             self._rules[checkout] = IgnoreRules(checkout.work_tree, checkout.excludes, self._stack)
-        answers = self._rules[checkout].ignored([checkout.local(path) for path in unknown])
+
+        def below() -> Iterator[bytes]:
+            for directory, directories, names in os.walk(self._top + split(unknown[0])[0]):
+                local = checkout.local(directory[len(self._top) :])
+                yield from (local + b"/" + name for name in (*directories, *names))
+
+        answers = self._rules[checkout].ignored([checkout.local(path) for path in unknown], below)
         return {path for path, ignored in zip(unknown, answers, strict=True) if ignored}
 
     def _file(
@@ -301,15 +308,18 @@ class Scan:
 
     def _failed(self, path: bytes, error: OSError, ignored: bool) -> None:
         """A file that went away is simply absent. Leaving out any other source file would delete it."""
-        if isinstance(error, FileNotFoundError) or error.errno in _GONE:
-            return
-        if not (ignored and isinstance(error, PermissionError)):
+        if not self._is_about_the_root(error):
+            raise error
+        is_out_of_reach = isinstance(error, PermissionError) or error.errno == errno.ENAMETOOLONG
+        if error.errno not in _GONE and not (ignored and is_out_of_reach):
             raise self._unreadable(path, error) from error
 
+    def _is_about_the_root(self, error: OSError) -> bool:
+        """Whatever reads the root names the file in its errors. The others are the state directory's."""
+        return isinstance(error.filename, bytes) and within(error.filename, self._root.path)
+
     def _unreadable(self, path: bytes, error: OSError) -> Exception:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return Refused("the disk of COWFS_HOME is full", "free some space and try again")
         return Refused(
-            f"cannot read {show(self._top + path)}: {error.strerror}",
+            f"cannot read {abridged(self._top + path)}: {error.strerror}",
             "make it readable, ignore it in .gitignore, or list it under `exclude` in .cowfs.toml",
         )

@@ -14,7 +14,7 @@ from stat import S_ISDIR
 import msgspec
 
 from cowfs.root.entries import is_left_out, look
-from cowfs.root.watcher import add_watch
+from cowfs.root.watcher import Watcher, add_watch
 from cowfs.tree.entry import Entry
 
 # None for a name that has not been looked at.
@@ -30,13 +30,16 @@ class _Orders(msgspec.Struct):
     top: bytes
     exclude: bytes | None
     inotify: int | None
+    # How many directories it may watch.
+    watches: int
 
 
 class Scout:
     def __init__(
-        self, top: bytes, exclude: re.Pattern[bytes] | None, inotify: int | None, stack: ExitStack
+        self, top: bytes, exclude: re.Pattern[bytes] | None, watcher: Watcher, stack: ExitStack
     ) -> None:
-        self._orders = _Orders(top, exclude.pattern if exclude else None, inotify)
+        inotify = watcher.inotify.fileno() if watcher.inotify and watcher.is_watching else None
+        self._orders = _Orders(top, exclude.pattern if exclude else None, inotify, watcher.room)
         self._stack = stack
         self._names = 0
         self._pipe: int | None = None
@@ -93,8 +96,9 @@ class Scout:
 def _walk(orders: _Orders) -> None:
     """In the scan's order."""
     exclude, stack = re.compile(orders.exclude) if orders.exclude else None, [b""]
-    while stack:
+    while stack and (orders.inotify is None or orders.watches > 0):
         path = stack.pop()
+        orders.watches -= 1
         prefix = path + b"/" if path else b""
         try:
             if orders.inotify is not None:

@@ -2,13 +2,17 @@
 
 import errno
 import os
+import re
 import threading
+import time
 from contextlib import suppress
+from pathlib import Path
 from stat import S_ISDIR
+from weakref import WeakSet
 
 from inotify_simple import INotify, flags
 
-from cowfs.linux import inotify_add_watch, mounts
+from cowfs.linux import inotify_add_watch, libc, mounts
 from cowfs.paths import join
 
 _APPEARED = int(flags.CREATE | flags.MOVED_TO)
@@ -16,6 +20,7 @@ _WRITTEN = int(flags.MODIFY | flags.CLOSE_WRITE)
 _MASK = _APPEARED | _WRITTEN | int(flags.ATTRIB | flags.DELETE | flags.MOVED_FROM)
 # Without MASK_ADD, watching a directory again clears its mask for a moment.
 _OPTIONS = int(flags.ONLYDIR | flags.DONT_FOLLOW | flags.EXCL_UNLINK | flags.MASK_ADD)
+_FILE_MASK = int(flags.ATTRIB | flags.MODIFY | flags.DONT_FOLLOW | flags.MASK_ADD)
 _LOST_TRACK = int(flags.Q_OVERFLOW | flags.UNMOUNT)
 _WATCH_GONE = int(flags.IGNORED)
 # Others can change these without this kernel hearing of it.
@@ -33,6 +38,13 @@ _REMOTE = (
     b"drvfs",
 )
 _MAX_PATHS = 500_000
+# The user's editor needs watches too. Of the limit, all roots together take at most the first
+# share, and files get a watch only while they have less than the second.
+_SHARE, _SHARE_FOR_FILES = 0.75, 0.5
+_LIMITS = ("/proc/sys/fs/inotify/max_user_watches", "/proc/sys/user/max_inotify_watches")
+_RETRY_SECONDS = 600
+_NONE_LEFT = (errno.ENOSPC, errno.ENOMEM)
+_WATCHERS: "WeakSet[Watcher]" = WeakSet()
 
 
 class Marks:
@@ -67,31 +79,96 @@ class Watcher:
         self._directories: dict[int, bytes] = {}
         # By watch and name, since a scout adds watches before the scan has said whose they are.
         self._events: dict[tuple[int, str], int] = {}
+        self._files: dict[int, bytes] = {}
+        self._unwatched: set[bytes] = set()
         self._lost_track = True
         self._remote_devices: set[int] = set()
+        # How many watches this root may have in all, and up to which number files get one.
+        self.room = self._room_for_files = 0
+        self._ran_out = self._files_ran_out = float("-inf")
+        _WATCHERS.add(self)
         self.inotify: INotify | None = None
         # Without an instance every scan is a walk: slower, and just as right.
         with suppress(OSError):
             self.inotify = INotify(nonblocking=True)
 
     def close(self) -> None:
+        _WATCHERS.discard(self)
         if self.inotify:
             self.inotify.close()
+
+    @property
+    def is_watching(self) -> bool:
+        return self.inotify is not None and time.monotonic() > self._ran_out + _RETRY_SECONDS
+
+    @property
+    def _count(self) -> int:
+        return len(self._directories) + len(self._files)
 
     def watch(self, absolute: bytes, path: bytes) -> os.stat_result:
         """The directory as it is once watched: no event would tell of a change before."""
         try:
-            if self.inotify:
+            if self.inotify and self.is_watching:
                 self._directories[add_watch(self.inotify.fileno(), absolute)] = path
+                if self._count > self.room:
+                    self._run_out()
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.ENOMEM):
-                self.lose_track()
+            if error.errno in _NONE_LEFT:
+                self._run_out()
         found = os.lstat(absolute)
         if not S_ISDIR(found.st_mode):
-            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
-        if self.inotify is None or found.st_dev in self._remote_devices:
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), absolute)
+        if not self.is_watching or found.st_dev in self._remote_devices:
             self.lose_track()
         return found
+
+    def watch_file(self, absolute: bytes, path: bytes) -> bool:
+        """Hear of changes to the file under any of its names. False if no watch can be spared for it."""
+        if not self.inotify or self._lost_track or self._count >= self._room_for_files:
+            return False
+        try:
+            self._files[inotify_add_watch(self.inotify.fileno(), absolute, _FILE_MASK)] = path
+        except OSError as error:
+            if error.errno in _NONE_LEFT:
+                self._release_files()
+            return False
+        return True
+
+    def take_unwatched(self) -> set[bytes]:
+        """The files that have had to give their watch back."""
+        unwatched, self._unwatched = self._unwatched, set()
+        return unwatched
+
+    def end_scan(self) -> None:
+        """A root that cannot watch all its directories gives back every watch, the scout's too."""
+        if self.inotify and not self.is_watching and self._directories:
+            listing = Path(f"/proc/self/fdinfo/{self.inotify.fileno()}").read_text()
+            for watch in re.findall(r"inotify wd:(\w+)", listing):
+                libc.inotify_rm_watch(self.inotify.fileno(), int(watch, 16))
+            self._directories, self._files = {}, {}
+
+    def has_news(self) -> bool:
+        """Whether a scan that is no walk would find something new."""
+        self.drain()
+        return bool(self._events) and not self._lost_track
+
+    def _run_out(self) -> None:
+        self._ran_out = time.monotonic()
+        self._release_files()
+
+    def _release_files(self) -> None:
+        assert self.inotify
+        for watch in self._files:
+            libc.inotify_rm_watch(self.inotify.fileno(), watch)
+        self._unwatched.update(self._files.values())
+        self._files, self._room_for_files, self._files_ran_out = {}, 0, time.monotonic()
+
+    def _find_room(self) -> None:
+        limit = min(int(Path(path).read_text()) for path in _LIMITS if os.path.exists(path))
+        others = sum(each._count for each in list(_WATCHERS) if each is not self)
+        self.room = int(limit * _SHARE) - others
+        if time.monotonic() > self._files_ran_out + _RETRY_SECONDS:
+            self._room_for_files = int(limit * _SHARE_FOR_FILES) - others
 
     def lose_track(self) -> None:
         self._lost_track = True
@@ -112,6 +189,7 @@ class Watcher:
         The kernel queues an event before the call that caused it returns, so draining is the fence.
         """
         self.drain()
+        self._find_room()
         with self._lock:
             events, self._events = self._events, {}
             marks = Marks(whole=self._lost_track)
@@ -123,7 +201,10 @@ class Watcher:
                 mark = marks.at(join(directory, os.fsencode(name)))
                 mark.whole |= bool(mask & _APPEARED)
                 mark.written |= bool(mask & _WRITTEN)
+            elif (file := self._files.get(watch)) is not None:
+                marks.at(file).written |= bool(mask & _WRITTEN)
         for (watch, _), mask in events.items():
             if mask & _WATCH_GONE:
                 self._directories.pop(watch, None)
+                self._files.pop(watch, None)
         return marks

@@ -1,13 +1,16 @@
 """The LMDB environment. Compacting makes a new one, to which a symlink then leads."""
 
+import mmap
 import os
 import shutil
+from contextlib import suppress
 from enum import Enum
+from functools import cache
 
 import lmdb
 
 from cowfs.crashes import reach
-from cowfs.errors import Damaged
+from cowfs.errors import Damaged, Refused
 from cowfs.linux import make_durable, opened
 
 _READERS = 8192
@@ -38,7 +41,7 @@ class Database:
                     os.posix_fallocate(fd, 0, _READERS * 64 + 4096)
             self.env = lmdb.open(
                 f"{store}/{self.name}",
-                map_size=1 << 40,
+                map_size=_map_size(),
                 max_dbs=32,
                 max_readers=_READERS,
                 readonly=not writable,
@@ -107,6 +110,18 @@ class Database:
             if name.startswith("database-") and name != self.name:
                 # A reader that is just opening it may make its lock file again. The next tidying takes that.
                 shutil.rmtree(f"{self._store}/{name}", ignore_errors=True)
+
+
+@cache
+def _map_size() -> int:
+    """A quarter of the address space that is free, since a compaction has two databases open."""
+    size = 4 << 40
+    while size >= 128 << 20:
+        # Reserved and never accessible, so it takes no memory.
+        with suppress(OSError), mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=0):
+            return size // 4
+        size //= 2
+    raise Refused("there is too little address space for the database", "raise `ulimit -v` and try again")
 
 
 def _new_directory(store: str) -> str:

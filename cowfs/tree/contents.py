@@ -5,6 +5,7 @@ import os
 import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from operator import itemgetter
 from typing import IO
 
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from cowfs.errors import Damaged, Fault
 from cowfs.git.pool import Pool
 from cowfs.home import Home
-from cowfs.linux import opened
+from cowfs.linux import open_without_symlinks
 from cowfs.paths import show
 from cowfs.store.store import SMALL, Store, Table
 from cowfs.tree.entry import Content, Entry, InRoot, Stored, Written
@@ -122,8 +123,12 @@ class Contents:
         if not isinstance(content, InRoot) or not self.at_risk(content):
             return False
         try:
-            if content.matches(os.lstat(self._path(content))):
-                return False
+            fd = self._open(content, os.O_PATH | os.O_NOFOLLOW)
+            try:
+                if content.matches(os.fstat(fd)):
+                    return False
+            finally:
+                os.close(fd)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             pass
         # It may have been kept, and then changed, since we asked.
@@ -157,7 +162,8 @@ class Contents:
                 raise Lost(content)
 
         try:
-            with opened(self._path(content), OPEN_IN_ROOT) as fd:
+            with ExitStack() as stack:
+                stack.callback(os.close, fd := self._open(content, OPEN_IN_ROOT))
                 return self.store.put_chunks(checked(fd), origin=fd)
         except OSError as error:
             raise Lost(content) if self.is_lost(content) else error from None
@@ -177,18 +183,19 @@ class Contents:
     def _kept(self, content: InRoot) -> bytes | None:
         return self.store.record(Table.KEPT, content.kept_key)
 
-    def _path(self, content: InRoot) -> bytes:
+    def _open(self, content: InRoot, flags: int) -> int:
+        """A symlink in the root could lead into the very mount that is asking."""
         root = self._roots.get(content.root)
         if root is None:
             root = self.store.record(Table.ROOT_PATHS, content.root.encode())
             assert root is not None
             self._roots[content.root] = root
-        return root + b"/" + content.path
+        return open_without_symlinks(root + b"/" + content.path, flags)
 
     def _read_in_root(self, content: InRoot, offset: int, size: int) -> bytes:
         failure = None
         try:
-            fd = os.open(self._path(content), OPEN_IN_ROOT)
+            fd = self._open(content, OPEN_IN_ROOT)
             try:
                 data = os.pread(fd, size, offset)
                 # After the read, since a write changes ctime before it changes bytes.

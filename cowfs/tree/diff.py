@@ -1,14 +1,15 @@
 """What differs between two trees. Equal subtrees are never opened."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from cowfs.git import patch
+from cowfs.git.repository import Repository
 from cowfs.paths import is_reserved, join
-from cowfs.tree.contents import Contents, Lost
-from cowfs.tree.entry import STAND_IN_LENGTH, Entry, InRoot
+from cowfs.tree.contents import Lost
+from cowfs.tree.entry import STAND_IN_LENGTH, Content, Entry, InRoot, Stored
 from cowfs.tree.trees import Trees
 
 
@@ -27,15 +28,28 @@ def same(one: Entry | None, other: Entry | None) -> bool:
     return bool(one.source_id) and one.source_id == other.source_id and one.merged_mode == other.merged_mode
 
 
+class FileContents(Protocol):
+    """What a diff or merge needs of the bytes of files. They may be in the store, or among git's objects."""
+
+    def chunks(self, content: Content, size: int) -> Iterator[bytes]: ...
+    def whole(self, entry: Entry) -> bytes: ...
+    def is_lost(self, content: Content) -> bool: ...
+    def put(self, algorithm: str, size: int, chunks: Iterable[bytes]) -> tuple[Stored, bytes]: ...
+    def as_source(self, entry: Entry, algorithm: str) -> Entry: ...
+
+
 class Differ:
     def __init__(
         self,
         trees: Trees,
-        contents: Contents,
+        contents: FileContents,
         algorithm: str,
         hidden: Sequence[Callable[[Change], bool]] = (),
+        repositories: Mapping[bytes, Repository] = {},
     ) -> None:
+        """`repositories` are those of the target of a merge, by their directory. Their attributes count."""
         self._hidden = hidden
+        self.repositories = repositories
         self.trees = trees
         self.contents = contents
         self.algorithm = algorithm

@@ -3,13 +3,13 @@
 from collections import OrderedDict
 from collections.abc import Callable, Container, Iterator, Mapping
 from stat import S_IFDIR, S_ISDIR, S_ISREG
+from typing import Protocol
 
 import msgspec
 from blake3 import blake3
 from msgspec.structs import replace
 
 from cowfs.paths import join
-from cowfs.store.store import Store
 from cowfs.tree.entry import STAND_IN_LENGTH, Entry, Stored, Tree
 
 decode_tree = msgspec.msgpack.Decoder(Tree).decode
@@ -66,10 +66,15 @@ def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
     return sealed, data
 
 
+class TreeStore(Protocol):
+    def get(self, digest: bytes) -> bytes: ...
+    def put(self, data: bytes) -> bytes: ...
+
+
 class Trees:
     """The trees that it returns are shared: copy one before changing it."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: TreeStore) -> None:
         self.store = store
         self._cache: OrderedDict[bytes, Tree] = OrderedDict()
 

@@ -8,7 +8,7 @@ import trio
 from cowfs.errors import Refused
 from cowfs.paths import show, within
 from mountd.context import Context
-from mountd.discarding import discard_tree
+from mountd.discarding import discard_tree, has_work_only_in_git
 from mountd.hosts import claude_rules, entering, lifecycle, telling
 from mountd.hosts.events import Event
 from mountd.records import Workspace
@@ -68,7 +68,7 @@ async def _create(ctx: Context, event: Event, name: str) -> Workspace:
 async def _remove(ctx: Context, workspace: Workspace) -> None:
     """A person chose to remove a worktree. A subagent's is for its parent to decide on."""
     if workspace.agent and workspace.agent.id is None:
-        await discard_tree(ctx, workspace, inside=True)
+        await discard_tree(ctx, workspace, inside=True, sparing=has_work_only_in_git)
 
 
 async def _before_resuming(ctx: Context, event: Event, agent: str) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from cowfs.git.repository import stamp
+from cowfs.linux import stamp
 from mountd.hosts.events import Event
 from mountd.hosts.shell import commands
 

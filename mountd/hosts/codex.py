@@ -49,13 +49,17 @@ async def handle(ctx: Context, event: Event) -> str:
 async def _isolate(ctx: Context, event: Event, agent: str) -> Workspace:
     if workspace := lifecycle.workspace_of(ctx, event, agent):
         return await lifecycle.mounted(ctx, workspace)
-    spawner = _spawner(ctx, event)
+    spawner, waiting = _spawner(ctx, event), ctx.sessions.spawners[event.session]
     parent = lifecycle.workspace_of(ctx, event, spawner)
     if spawner and not parent:
         raise Refused("the workspace of its parent is gone", "start another subagent")
     name = "agent-" + re.sub(r"[^A-Za-z0-9]", "", agent)[-8:]
     place = parent or await ctx.addresses.find(event.address, forking=True)
-    return await lifecycle.isolate(ctx, event, agent, name, place)
+    workspace = await lifecycle.isolate(ctx, event, agent, name, place)
+    # Only now, since a fork that finds git at work is tried again.
+    if spawner in waiting:
+        waiting.remove(spawner)
+    return workspace
 
 
 def _spawner(ctx: Context, event: Event) -> str | None:
@@ -70,9 +74,7 @@ def _spawner(ctx: Context, event: Event) -> str | None:
             found = {None if (id := json.loads(match[1])) == event.payload.session_id else id}
     if len(found) > 1:
         raise Refused("it cannot be told which agent started it", "start one subagent at a time")
-    if (spawner := found.pop()) in waiting:
-        waiting.remove(spawner)
-    return spawner
+    return found.pop()
 
 
 async def _before_a_call(ctx: Context, event: Event) -> str:

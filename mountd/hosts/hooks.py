@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import psutil
@@ -14,6 +15,7 @@ from cowfs.errors import Refused
 from cowfs.hosts.hook import failure
 from cowfs.protocol import streams
 from mountd.context import Context
+from mountd.git_rest import CALLER, once_git_rests
 from mountd.hosts import claude_code, codex
 from mountd.hosts.events import Event, Payload
 from mountd.owners import Owner, owner_of
@@ -38,15 +40,17 @@ async def answer_hook(ctx: Context, stream: trio.SocketStream) -> None:
             return
         try:
             event = _event(pid, fields, payload)
-            async with ctx.locks.hold():
-                code, text = (
-                    0,
-                    (await _HOSTS[event.host](ctx, event)).encode(errors="surrogateescape") if event else b"",
-                )
+            CALLER.set(pid)
+            code, text = 0, await once_git_rests(partial(_handle, ctx, event)) if event else b""
         except Exception as error:
             known = streams.explain(error)
             code, text = failure(fields[1], payload, f"{known.cause} ({known.hint})")
         await streams.send(stream, b"%d%s" % (code, text))
+
+
+async def _handle(ctx: Context, event: Event) -> bytes:
+    async with ctx.locks.hold():
+        return (await _HOSTS[event.host](ctx, event)).encode(errors="surrogateescape")
 
 
 def _event(pid: int, fields: list[str], payload: bytes) -> Event | None:

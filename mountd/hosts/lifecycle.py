@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cowfs.errors import CowfsError, Refused
 from cowfs.protocol.requests import Address, Fork, Mount, Unmount
-from mountd.capturing import capture_workspace
+from mountd.capturing import capture_workspace, present_work
 from mountd.context import Context
 from mountd.discarding import discard_tree
 from mountd.following import start_following
@@ -20,9 +20,9 @@ from mountd.hosts.events import Event
 from mountd.leases import Lease
 from mountd.locks import NAMES
 from mountd.operations.mount import mount, unmount
-from mountd.operations.unpublished import has_work, with_unpublished_work
 from mountd.records import HostAgent, Place, Workspace, as_path
 from mountd.sessions import Session
+from mountd.unpublished import unpublished
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ async def start_session(ctx: Context, event: Event) -> str:
     for each in workspaces_of(ctx, event.session):
         with suppress(CowfsError):
             await mounted(ctx, each)
-    waiting = await with_unpublished_work(ctx, ctx.lineage.children(place.id))
+    waiting = [each for each, _ in await present_work(ctx, ctx.lineage.children(place.id))]
     return telling.guidance_for_the_top(event) + telling.left_over(event, waiting)
 
 
@@ -84,9 +84,8 @@ async def _bring_back(ctx: Context, session: str) -> None:
             async with ctx.locks.hold(each.id, NAMES):
                 is_taken = ctx.lineage.named(ctx.lineage.sharing(ctx.lineage.root_of(each)), each.name)
                 if not is_taken and (each.parent == each.root or ctx.lineage.is_live(each.parent)):
-                    await ctx.lineage.save(
-                        replace(each, trashed=None, agent=replace(each.agent, put_away=False))
-                    )
+                    back = replace(each, trashed=None, agent=replace(each.agent, put_away=False))
+                    await ctx.lineage.save(back, writes=ctx.history.discard_undone(each))
 
 
 async def end_session(ctx: Context, key: str) -> None:
@@ -108,10 +107,10 @@ async def _put_away(ctx: Context, id: str) -> None:
         return
     await unmount(ctx, Unmount(Address(as_path(b"/"), id=id), True))
     workspace = await capture_workspace(ctx, id)
-    if not ctx.lineage.children(id) and not await trio.to_thread.run_sync(has_work, ctx, workspace):
+    if not ctx.lineage.children(id) and not await trio.to_thread.run_sync(unpublished, ctx, workspace):
         assert workspace.agent
         await ctx.lineage.save(replace(workspace, agent=replace(workspace.agent, put_away=True)), anyway=True)
-        await discard_tree(ctx, workspace)
+        await discard_tree(ctx, workspace, automatic=True)
 
 
 async def isolate(ctx: Context, event: Event, agent: str | None, name: str, parent: Place) -> Workspace:

@@ -1,7 +1,5 @@
 """What agents are told."""
 
-import trio
-
 from cowfs.errors import Conflicted, CowfsError
 from cowfs.paths import show
 from cowfs.protocol.requests import Address, GetDiff, GetStatus, Publish
@@ -10,7 +8,6 @@ from mountd.hosts.events import Event
 from mountd.operations.diff import diff
 from mountd.operations.publish import publish
 from mountd.operations.status import status
-from mountd.operations.unpublished import refs_with_commits
 from mountd.records import Workspace, as_path
 
 _LINES = 15
@@ -63,10 +60,8 @@ async def report(ctx: Context, event: Event, workspace: Workspace) -> str:
             lines.append(
                 f"It changed {state.ignored_changed} ignored files, which a plain publish leaves there."
             )
-        if refs := set(await trio.to_thread.run_sync(refs_with_commits, ctx, workspace)) - {"HEAD"}:
-            lines.append(
-                f"It has commits in {', '.join(sorted(refs))}, which are not checked out or published."
-            )
+        if only_in_git := [str(each) for each in state.git_work if not each.checked_out]:
+            lines.append(f"It has {', '.join(only_in_git[:_LINES])}, which a publish does not carry.")
         if state.lost:
             lines.append(f"It lost {len(state.lost)} ignored files; see `{cowfs} status {name}`.")
         await publish(ctx, Publish(address, dry_run=True))

@@ -9,7 +9,9 @@ from mountd import reporting
 from mountd.capturing import present_trees
 from mountd.context import Context
 from mountd.forecasting import Forecaster
+from mountd.git_checks import git_operation
 from mountd.records import Place, Workspace, as_path
+from mountd.unpublished import git_work
 
 
 async def agents(ctx: Context, request: ListAgents) -> Agents:
@@ -60,6 +62,8 @@ def _describe(
             conflicts_with=sorted(clashes.get(each.name, ())),
             follow=each.follow,
             disk=disk_use(ctx.home.workspace(each.id)) + (forecast.size if forecast else 0),
+            git_work=git_work(ctx, each) if forecast else [],
+            git_operation=git_operation(ctx, each) if forecast else None,
             stays=ctx.followers.get(each.id) if forecast and forecast.behind else None,
         )
 

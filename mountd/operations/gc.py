@@ -78,6 +78,7 @@ async def _collect(ctx: Context, references: References, request: Gc, hanging: s
             if table in (Table.RUNS, Table.SESSIONS):
                 (ctx.runs if table is Table.RUNS else ctx.sessions).forget(key.decode())
         ctx.forecasts = {}
+        ctx.leases.prune(ctx.lineage.is_live)
         reach("gc.expired")
     roots = {root.id for root in ctx.lineage.roots()} - set(expiry.roots)
     unneeded = files.unneeded_scratch(ctx, scratch, expiry.workspaces, roots, references.scratch)

@@ -7,6 +7,7 @@ import trio
 from cowfs.paths import within
 from cowfs.protocol.requests import AfterGit, BeforeGit, GetMerging
 from cowfs.protocol.results import GitPlace, Merging, Recorded
+from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.calls import answer
 from mountd.capturing import capture_place, record_generation
@@ -53,13 +54,9 @@ async def after(ctx: Context, request: AfterGit) -> Recorded:
         return Recorded(None)
     async with ctx.locks.hold(found.id):
         place, tree = await capture_place(ctx, found.id)
-        differ = ctx.differ(place)
-        changes = list(differ.source_paths(earlier.tree, tree))
-        if request.deletes_ignored:
-            changes += [change for change in differ.ignored_changes(earlier.tree, tree) if not change.new]
-        if not changes:
+        done = await trio.to_thread.run_sync(_done, ctx, place, earlier.tree, tree, request.deletes_ignored)
+        if done is None:
             return Recorded(None)
-        done = Merged(earlier.tree, ctx.trees.edit(earlier.tree, {c.path: c.new for c in changes}))
         operation = Operation(new_id(), "git", place.id, [], done)
         event = ctx.history.event(place, "git", request.generation, operation.id, request.verb[:80])
         await ctx.lineage.save(
@@ -71,3 +68,11 @@ async def after(ctx: Context, request: AfterGit) -> Recorded:
             ],
         )
     return Recorded(operation.id)
+
+
+def _done(ctx: Context, place: Place, before: Entry, after: Entry, deletes_ignored: bool) -> Merged | None:
+    differ = ctx.differ(place)
+    changes = list(differ.source_paths(before, after))
+    if deletes_ignored:
+        changes += [change for change in differ.ignored_changes(before, after) if not change.new]
+    return Merged(before, ctx.trees.edit(before, {c.path: c.new for c in changes})) if changes else None

@@ -7,9 +7,9 @@ from cowfs.errors import Refused
 from cowfs.paths import show
 from cowfs.protocol.requests import Locate, Mount, Unmount
 from cowfs.protocol.results import Located
-from mountd.applying import recover
 from mountd.capturing import capture_workspace
 from mountd.context import Context
+from mountd.finishing import recover
 from mountd.following import start_following
 from mountd.mount_points import called_from_inside, check_mount_point, take_down
 from mountd.records import Workspace, as_path

@@ -11,6 +11,7 @@ from mountd.capturing import capture_workspace
 from mountd.context import Context
 from mountd.discarding import discard_published
 from mountd.git_checks import check_resolved
+from mountd.git_rest import git_rests
 from mountd.holds import check_holds
 from mountd.locks import queue_of, within_the_deadline
 from mountd.merging import check_mergeable, check_whole, until_still
@@ -50,7 +51,9 @@ async def _check_ready(ctx: Context, child: Workspace, request: Publish) -> None
         )
     if not request.paths and not request.dry_run:
         ctx.leases.check_idle(child, besides=request.address.lease, otherwise="publish only some paths")
+    rest = await git_rests(ctx, child)
     child = await capture_workspace(ctx, child.id)
+    await trio.to_thread.run_sync(rest.check)
     check_whole(ctx, child, "publish")
     await trio.to_thread.run_sync(check_resolved, ctx, child)
 

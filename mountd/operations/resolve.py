@@ -16,7 +16,9 @@ from mountd import reporting
 from mountd.calls import answer
 from mountd.capturing import capture_place
 from mountd.context import Context
+from mountd.git_rest import git_rests
 from mountd.merging import until_still
+from mountd.rebasing_git import end_conflicts, left_in_conflict
 from mountd.records import Place, Unresolved, Workspace
 from mountd.reversing import reverse
 
@@ -32,6 +34,7 @@ async def resolve(ctx: Context, request: Resolve) -> Resolved:
         if unresolved is None or unresolved.verb != request.verb:
             start = f"cowfs rebase {name}" if is_rebase else "cowfs git merge agents/NAME"
             raise Refused(f"{name} is not in the middle of a {request.verb}", f"`{start}` starts one")
+        rest = await git_rests(ctx, place)
         place, tree = await capture_place(ctx, place.id, [clash.path for clash in unresolved.conflicts])
         result = Resolved(name, None, ctx.history.generation(place, tree), [], [], [])
         if request.step == "abort":
@@ -45,9 +48,13 @@ async def resolve(ctx: Context, request: Resolve) -> Resolved:
                 "put the file right, and `cowfs git add` it",
                 reporting.conflicts(unresolved.left),
             )
+        left = unresolved.left
+        if isinstance(place, Workspace) and unresolved.unmerged:
+            left = await trio.to_thread.run_sync(left_in_conflict, ctx, place)
+            await trio.to_thread.run_sync(end_conflicts, ctx, place, unresolved, rest)
         untouched = [
             f"{show(clash.path)} is still the workspace's version, which a publish now puts in the parent"
-            for clash in unresolved.left
+            for clash in left
             if clash.ours
             and (now := ctx.trees.find(tree, clash.path))
             and now.source_id == clash.ours.source_id

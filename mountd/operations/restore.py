@@ -15,6 +15,7 @@ from mountd.applying import apply
 from mountd.calls import answer
 from mountd.capturing import capture_workspace
 from mountd.context import Context
+from mountd.git_rest import git_rests
 from mountd.merging import as_seen_from, check_no_conflicts, check_obstacles, until_still
 from mountd.records import Operation, new_id
 from mountd.reversing import merged
@@ -35,6 +36,7 @@ async def restore(ctx: Context, request: Restore) -> Restored:
 
 
 async def _attempt(ctx: Context, id: str, generation: Generation, paths: list[bytes]) -> Restored:
+    rest = await git_rests(ctx, ctx.lineage.workspace(id))
     child = await capture_workspace(ctx, id)
     for path in paths:
         if not any(ctx.trees.find(tree, path) for tree in (child.tree, generation.tree)):
@@ -70,5 +72,5 @@ async def _attempt(ctx: Context, id: str, generation: Generation, paths: list[by
     event = ctx.history.event(child, "restore", ctx.history.generation(child, child.tree), operation.id)
     result = Restored(child.name, operation.id, reporting.changes(plan.steps), warnings)
     writes = [event, ctx.history.operation(child, operation), *answer(result, id)]
-    await apply(ctx, child, plan.steps, operation.id, after, writes)
+    await apply(ctx, child, plan.steps, operation.id, after, writes, rest)
     return result

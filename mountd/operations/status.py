@@ -1,11 +1,14 @@
 import trio
 
 from cowfs.protocol.requests import GetStatus
-from cowfs.protocol.results import Status
+from cowfs.protocol.results import Conflict, Status
 from mountd import reporting
 from mountd.capturing import capture_place, tree_if_readable
 from mountd.context import Context
+from mountd.git_checks import git_operation, unmerged_in_git
+from mountd.rebasing_git import left_in_conflict
 from mountd.records import as_path
+from mountd.unpublished import git_work
 
 _RUNS_SHOWN = 10
 
@@ -29,7 +32,10 @@ async def status(ctx: Context, request: GetStatus) -> Status:
             name=workspace.name,
             state=ctx.state(workspace),
             changes=reporting.changes(differ.changes(workspace.base, tree)),
-            conflicts=reporting.conflicts(workspace.unresolved.left if workspace.unresolved else ()),
+            conflicts=reporting.conflicts(left_in_conflict(ctx, workspace))
+            + [Conflict(as_path(path), "git") for path in unmerged_in_git(ctx, workspace)],
+            git_work=git_work(ctx, workspace),
+            git_operation=git_operation(ctx, workspace),
             behind=behind,
             ignored_changed=sum(1 for _ in differ.ignored_changes(workspace.base, tree)),
             lost=[as_path(path) for path in differ.lost(tree, root)],

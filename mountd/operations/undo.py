@@ -46,7 +46,10 @@ async def undo(ctx: Context, request: Undo) -> Undone:
 
 def _find(ctx: Context, roots: list[Root], id: str | None) -> Operation:
     found = (
-        ctx.history.last_operation(r) if id is None else ctx.history.find_operation(r, id) for r in roots
+        ctx.history.last_operation(r, ctx.lineage.if_there)
+        if id is None
+        else ctx.history.find_operation(r, id)
+        for r in roots
     )
     operation = max(filter(None, found), key=lambda each: each.started, default=None)
     if operation is None:

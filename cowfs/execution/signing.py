@@ -1,0 +1,38 @@
+"""Signing the commits of a branch in the caller's own process, where its keys, agents and terminal are."""
+
+import os
+import re
+import subprocess
+
+from cowfs.errors import Refused
+from cowfs.execution.enclosure import GIT_LOCATIONS
+from cowfs.paths import show
+from cowfs.protocol.results import Unsigned
+
+_PERSON = re.compile(rb"^(author|committer) (.*?) ?<(.*)> (\d+ [+-]\d+)$", re.MULTILINE)
+
+
+def sign(branch: Unsigned) -> str:
+    """Returns the new tip. A commit that is signed keeps its id, unless one before it gets a new one."""
+    base = {name: value for name, value in os.environ.items() if name not in GIT_LOCATIONS}
+    base["GIT_OBJECT_DIRECTORY"] = str(branch.objects)
+    signed: dict[bytes, bytes] = {}
+    for id, tree, parents, rest, is_signed in branch.commits:
+        if is_signed and signed.keys().isdisjoint(parents):
+            continue
+        header, _, message = rest.partition(b"\n\n")
+        env = dict(base)
+        for role, name, email, date in _PERSON.findall(header):
+            fields = {"NAME": name, "EMAIL": email, "DATE": b"@" + date}
+            env |= {f"GIT_{role.decode().upper()}_{key}": os.fsdecode(value) for key, value in fields.items()}
+        encoding = header.partition(b"\nencoding ")[2].partition(b"\n")[0] or b"UTF-8"
+        command = [b"git", b"-c", b"i18n.commitEncoding=" + encoding, b"commit-tree", b"-S", tree]
+        command += [word for parent in parents for word in (b"-p", signed.get(parent, parent))]
+        done = subprocess.run(command, input=message, cwd=branch.root, env=env, capture_output=True)
+        if done.returncode:
+            raise Refused(
+                f"cannot sign the commits, as commit.gpgSign asks: {show(b' '.join(done.stderr.split()))}",
+                "check that `git commit` works in the checkout; nothing was changed",
+            )
+        signed[id] = done.stdout.strip()
+    return signed.get(id, id).decode()

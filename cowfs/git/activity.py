@@ -1,0 +1,167 @@
+"""Whether git is at work in a directory just now, and shutting it out as its own commands do."""
+
+import errno
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from stat import S_ISVTX
+from typing import NamedTuple
+
+import psutil
+
+from cowfs.errors import Refused
+from cowfs.git.repository import Repository
+from cowfs.linux import device_and_inode, is_open_for_writing, opened
+from cowfs.paths import show
+
+# These change files or HEAD in several steps, and hold no lock between the steps. `clean` holds none at all.
+_WRITING = frozenset(
+    b"am apply checkout checkout-index cherry-pick clean commit merge mv pull read-tree rebase reset "
+    b"restore revert rm sparse-checkout stash switch".split()
+)
+_TAKE_A_VALUE = (
+    b"-c",
+    b"-C",
+    b"--git-dir",
+    b"--work-tree",
+    b"--namespace",
+    b"--config-env",
+    b"--attr-source",
+)
+_EDITED = ("COMMIT_EDITMSG", "MERGE_MSG", "git-rebase-todo")
+# A lock that nobody is seen to hold counts as left over once it is this old.
+_STALE_SECONDS = 5
+# An editor's `git status` takes the lock for a moment.
+_LOCK_TRIES, _LOCK_PAUSE = 20, 0.01
+# The sticky bit tells a lock of ours from git's, with no moment at which the file lacks it.
+_OUR_MODE = S_ISVTX | 0o644
+
+
+class GitAtWork(Refused):
+    """Nothing was changed, and asking again may well succeed."""
+
+    def __init__(self, repository: bytes, what: str) -> None:
+        super().__init__(f"git is at work in {show(repository)}: {what}", "try again once it has ended")
+
+
+class StaleLock(Refused):
+    def __init__(self, lock: bytes) -> None:
+        super().__init__(
+            f"{show(lock)} exists, though no git is seen to be running there",
+            "if none is, a git that crashed left it: delete that file and try again",
+        )
+
+
+class Command(NamedTuple):
+    pid: int
+    verb: bytes
+    # The device and inode of its directory, which git makes the top of the work tree.
+    directory: tuple[int, int]
+    # It waits for the user's editor, or for the very command that is asking.
+    is_paused: bool
+
+
+def writing_commands(caller: int | None) -> list[Command]:
+    """Every git command that may be changing files, among the processes that this user may look at."""
+    found = []
+    for pid in filter(bytes.isdigit, os.listdir(b"/proc")):
+        with suppress(OSError, psutil.Error):
+            if os.readlink(b"/proc/%s/exe" % pid).rpartition(b"/")[2].startswith(b"git") and (
+                verb := _verb(pid)
+            ):
+                directory = device_and_inode(b"/proc/%s/cwd" % pid)
+                found.append(Command(int(pid), verb, directory, _is_paused(int(pid), caller)))
+    return found
+
+
+def _verb(pid: bytes) -> bytes | None:
+    with open(b"/proc/%s/cmdline" % pid, "rb") as file:
+        program, *words = file.read().split(b"\0")
+    if (name := os.path.basename(program)) != b"git":
+        words.insert(0, name.removeprefix(b"git-"))
+    while words and words[0].startswith(b"-"):
+        del words[: 2 if words[0] in _TAKE_A_VALUE else 1]
+    is_looking = words[:2] in ([b"stash", b"list"], [b"stash", b"show"])
+    return words[0] if words and words[0] in _WRITING and not is_looking else None
+
+
+def _is_paused(pid: int, caller: int | None) -> bool:
+    for child in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if child.pid == caller or any(word.endswith(_EDITED) for word in child.cmdline()):
+                return True
+    return False
+
+
+def commands_in(work_tree: bytes, commands: list[Command]) -> list[Command]:
+    with suppress(OSError):
+        return [each for each in commands if each.directory == device_and_inode(work_tree)]
+    return []
+
+
+def check_no_command(work_tree: bytes, commands: list[Command]) -> None:
+    for command in commands_in(work_tree, commands):
+        if not command.is_paused:
+            raise GitAtWork(work_tree, f"`git {command.verb.decode()}` is running, as pid {command.pid}")
+
+
+def check_no_lock(repository: Repository, commands: list[Command]) -> None:
+    """For a reader. Editors and libraries are known only by their lock, and a stale one stops nobody."""
+    if not commands_in(repository.work_tree, commands):
+        with suppress(StaleLock):
+            _check_lock(repository, commands)
+
+
+@contextmanager
+def shut_out(repository: Repository, commands: list[Command]) -> Iterator[None]:
+    """Hold the lock of the index. Raises GitAtWork or StaleLock if another has it."""
+    lock, fd = repository.index + b".lock", None
+    for tries_left in reversed(range(_LOCK_TRIES)):
+        try:
+            fd = os.open(lock, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _OUR_MODE)
+            break
+        except FileExistsError:
+            try:
+                _check_lock(repository, commands)
+            except GitAtWork:
+                if not tries_left:
+                    raise
+                time.sleep(_LOCK_PAUSE)
+        except OSError as error:
+            # Then no git of this user's can take it either.
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT):
+                raise
+            break
+    else:
+        raise GitAtWork(repository.work_tree, f"it keeps taking {show(lock)}")
+    try:
+        yield
+    finally:
+        if fd is not None:
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(fd), os.lstat(lock)):
+                    os.unlink(lock)
+            os.close(fd)
+
+
+def remove_own_lock(repository: Repository) -> None:
+    """Remove the lock that a mountd held when it was killed."""
+    with suppress(GitAtWork, StaleLock):
+        _check_lock(repository, [])
+
+
+def _check_lock(repository: Repository, commands: list[Command]) -> None:
+    lock = repository.index + b".lock"
+    with suppress(FileNotFoundError):
+        found = os.lstat(lock)
+        with opened(repository.git_dir, os.O_PATH) as directory:
+            is_open = is_open_for_writing(directory, b"index.lock")
+        can_tell = os.geteuid() in (0, found.st_uid)
+        if found.st_mode & S_ISVTX and can_tell and not is_open:
+            os.unlink(lock)
+            return
+        is_young = abs(time.time() - found.st_mtime) < _STALE_SECONDS
+        if is_open or is_young or not can_tell or commands_in(repository.work_tree, commands):
+            raise GitAtWork(repository.work_tree, f"it holds {show(lock)}")
+        raise StaleLock(lock)

@@ -1,0 +1,123 @@
+"""Which of a repository's branches, stashes and other tips lead to commits that exist nowhere else."""
+
+import glob
+import os
+import time
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from cowfs.git import program
+from cowfs.git.repository import Repository
+from cowfs.linux import stamp
+
+Kind = Literal["branch", "stash", "tag", "ref", "detached HEAD", "worktree", "remote"]
+_KINDS: dict[bytes, Kind] = {
+    b"refs/heads/": "branch",
+    b"refs/tags/": "tag",
+    b"refs/remotes/": "remote",
+    b"refs/prefetch/": "remote",
+}
+# A file that changed within the last tick of the clock can change again with the same stamp.
+_TICK = 20_000_000
+
+
+class Tip(NamedTuple):
+    kind: Kind
+    name: bytes
+    id: bytes
+    is_head: bool = False
+
+
+def tips_of(git_dir: bytes) -> tuple[Tip, ...]:
+    """git is asked again only once a file has changed in which it may keep a ref."""
+    return _ask(git_dir, _version(git_dir))
+
+
+def _version(git_dir: bytes) -> object:
+    names = [b"HEAD", b"packed-refs", b"reftable", b"logs/refs/stash", b"worktrees"]
+    paths = [git_dir + b"/" + name for name in (*names, *glob.glob(b"worktrees/*/HEAD", root_dir=git_dir))]
+    stamps = tuple(map(stamp, [*paths, *(directory for directory, _, _ in os.walk(git_dir + b"/refs"))]))
+    is_settled = all(each is None or each[2] < time.time_ns() - _TICK for each in stamps)
+    return stamps if is_settled else object()
+
+
+@lru_cache(512)
+def _ask(git_dir: bytes, version: object) -> tuple[Tip, ...]:
+    repository, tips = Repository.private(git_dir, git_dir, ""), []
+    for line in repository.run("for-each-ref", "--format=%(HEAD)%(objectname) %(refname)").splitlines():
+        id, name = line[1:].split(b" ")
+        prefix = next((each for each in _KINDS if name.startswith(each)), b"")
+        if name == b"refs/stash":
+            entries = repository.run("rev-list", "-g", name, "--").split() or [id]
+            tips += [Tip("stash", b"stash", entry) for entry in entries]
+        elif not name.startswith((b"refs/bisect/", b"refs/rewritten/")):
+            tips.append(Tip(_KINDS.get(prefix, "ref"), name[len(prefix) :], id, line.startswith(b"*")))
+    if not any(tip.is_head for tip in tips) and (head := repository.commit("HEAD")):
+        tips.append(Tip("detached HEAD", b"HEAD", head, True))
+    if os.path.isdir(git_dir + b"/worktrees"):
+        tips += _detached_worktrees(repository)
+    return tuple(tips)
+
+
+def _detached_worktrees(repository: Repository) -> Iterator[Tip]:
+    # The first is the repository's own.
+    for block in repository.run("worktree", "list", "--porcelain", "-z").split(b"\0\0")[1:]:
+        fields = dict(line.partition(b" ")[::2] for line in block.split(b"\0"))
+        if b"detached" in fields:
+            yield Tip("worktree", fields[b"worktree"], fields[b"HEAD"])
+
+
+def may_be_own(tips: Iterable[Tip], known: Collection[bytes]) -> tuple[Tip, ...]:
+    """The tips that are neither `known` nor a remote's. Usually there are none, and git need not be asked."""
+    tips = list(tips)
+    remote = {tip.id for tip in tips if tip.kind == "remote"}
+    return tuple(tip for tip in tips if tip.id not in known and tip.id not in remote)
+
+
+@lru_cache(512)
+def own_commits(
+    git_dir: bytes, tips: tuple[Tip, ...], known: frozenset[bytes], other_objects: bytes | None
+) -> list[tuple[Tip, int]]:
+    """Each tip that leads to commits which no `known` id and no remote's tip does, with their number.
+
+    The `known` ids may be among `other_objects`. A commit counts once, for the first tip that leads to it.
+    """
+    repository = Repository.private(git_dir, git_dir, "")
+    excluded = known | {tip.id for tip in tips if tip.kind == "remote"}
+    asked = sorted(may_be_own(tips, known), key=lambda tip: (not tip.is_head, tip.kind != "branch"))
+    if any(tip.kind == "remote" for tip in tips) or os.path.exists(git_dir + b"/shallow"):
+        asked, excluded = _without_fetched(repository, asked, excluded)
+    commits = repository.resolve(tip.id + b"^{commit}" for tip in asked)
+    revisions = b"\n".join([*commits.values(), *(b"^" + id for id in excluded), b""])
+    env = {"GIT_ALTERNATE_OBJECT_DIRECTORIES": program.quote(other_objects).decode()} if other_objects else {}
+    lines = repository.run("rev-list", "--ignore-missing", "--parents", "--stdin", data=revisions, env=env)
+    parents = {commit: rest for commit, *rest in map(bytes.split, lines.splitlines())}
+    found = []
+    for tip in asked:
+        stack, count = [commits.get(tip.id + b"^{commit}", b"")], 0
+        while stack:
+            if (above := parents.pop(stack.pop(), None)) is not None:
+                stack, count = stack + above, count + 1
+        if count:
+            found.append((tip, count))
+    return found
+
+
+def _without_fetched(
+    repository: Repository, tips: list[Tip], known: frozenset[bytes]
+) -> tuple[list[Tip], frozenset[bytes]]:
+    """What was cloned, and a tag that was fetched, need lie on no remote branch. The reflog tells them."""
+    if all(tip.kind not in ("tag", "detached HEAD") for tip in tips):
+        return tips, known
+    log = repository.run("log", "-g", "--all", "--format=%H %gs", ok=(0, 128)).splitlines()
+    entries = [line.partition(b" ")[::2] for line in log]
+    made = {id for id, subject in entries if not subject.startswith((b"clone:", b"checkout:"))}
+    commits = repository.resolve(tip.id + b"^{commit}" for tip in tips)
+    fetched = {
+        tip
+        for tip in tips
+        if tip.kind in ("tag", "detached HEAD") and commits.get(tip.id + b"^{commit}") not in made
+    }
+    cloned = {id for id, subject in entries if subject.startswith(b"clone:")}
+    return [tip for tip in tips if tip not in fetched or not entries], known | cloned

@@ -1,0 +1,143 @@
+"""Making a branch of a workspace's work in each of its roots, all of them or none. It blocks."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from cowfs.commits import branch
+from cowfs.commits.inherited import Inheritance
+from cowfs.errors import Conflicted, Refused
+from cowfs.git.objects import Objects, objects_of
+from cowfs.git.repository import Repository
+from cowfs.paths import join, listed, show, within
+from cowfs.protocol.requests import PublishBranch
+from cowfs.protocol.results import Commit, Conflict, Unsigned
+from mountd import reporting
+from mountd.containment import check_contained
+from mountd.context import Context
+from mountd.git_checks import check_resolved, parent_repositories
+from mountd.git_rest import GitRest
+from mountd.inheriting import inheritance_of
+from mountd.merging import check_lengths
+from mountd.records import PrivateRepository, Workspace, as_path
+
+
+class Branch(NamedTuple):
+    """One root's."""
+
+    key: str
+    tip: bytes
+    # The workspace's HEAD that it was made from.
+    head: bytes | None
+    commits: list[Commit]
+    left_out: list[bytes]
+    # Whether every change of the workspace's own is in it.
+    has_all: bool
+    # Set if the caller has yet to sign it.
+    unsigned: Unsigned | None
+    # None if the parent has it already.
+    deliver: Callable[[ExitStack], None] | None
+
+
+def hand_over(
+    ctx: Context, child: Workspace, request: PublishBranch, rest: GitRest
+) -> tuple[list[Branch], list[str]]:
+    """The branches, and warnings. Nothing is delivered in a dry run, or while a branch is unsigned."""
+    parents, warnings = parent_repositories(ctx, child), list[str]()
+    records = [record for record in child.top_repositories if record.prefix in parents]
+    if len(records) < len(child.layout):
+        raise Refused(f"{child.name} was not forked from a git checkout", "publish it without --branch")
+    check_resolved(ctx, child)
+    check_contained(ctx.home, child)
+    with ExitStack() as stack, ExitStack() as taking_back:
+        branches = []
+        for record in records:
+            objects = stack.enter_context(objects_of(ctx.git.repository(child, record)))
+            if built := _build(ctx, child, record, parents[record.prefix], objects, request, warnings):
+                branches.append(built)
+        rest.check()
+        for each in () if request.dry_run or any(each.unsigned for each in branches) else branches:
+            if each.deliver:
+                each.deliver(taking_back)
+        taking_back.pop_all()
+    if left_out := [path for each in branches for path in each.left_out]:
+        warnings.append(
+            f"the branch may not build: it lacks the edits to {listed(left_out)}, "
+            "which were uncommitted in the parent or which git is told to skip"
+        )
+    return branches, warnings
+
+
+def _build(
+    ctx: Context,
+    child: Workspace,
+    record: PrivateRepository,
+    parent: Repository,
+    objects: Objects,
+    request: PublishBranch,
+    warnings: list[str],
+) -> Branch | None:
+    name, top = request.branch, record.prefix
+    ref, inheritance = branch.ref_for(parent, name), inheritance_of(ctx, child, record)
+    changes = ctx.differ(child).changes(child.inherited or child.base, child.tree)
+    own = {change.path for change in changes if within(change.path, top)}
+    check_lengths(ctx.lineage.root_of(child), own, f"publish {child.name}")
+    changed = set(own)
+    for prefix in ctx.git.git_files(child.tree).keys() - child.layout.keys():
+        if inside := {path for path in changed if within(path, prefix)}:
+            warnings.append(
+                f"a branch cannot hold what changed in {show(prefix)}; push that from the workspace"
+            )
+            changed -= inside
+    old, key, tree = parent.commit(ref), f"{show(top)}:{name}", ctx.trees.find(child.tree, top)
+    ctx.contents.pool(child.root, parent.algorithm).fill(parent)
+    assert tree
+    local, head = {path[len(top) :].lstrip(b"/") for path in changed}, inheritance.private.commit("HEAD")
+    tip, conflicts = branch.build(objects, inheritance, child.name, tree, local, request.identity)
+    if paths := sorted(join(top, path) for path in conflicts):
+        raise Conflicted(
+            f"{child.name} builds on uncommitted edits to {show(paths[0])}",
+            f"commit those in the parent and run `cowfs rebase {child.name}`, or do without --branch",
+            [Conflict(as_path(path), "inherited") for path in paths],
+        )
+    if tip is None or tip == inheritance.commit:
+        return None
+    tip, unsigned = _signed(objects, inheritance, request, f"{key} {head!r} {objects.tree_of(tip)!r}", tip)
+    if old and not objects.is_ancestor(old, tip):
+        if old != child.published.get(key):
+            raise Refused(f"the branch {show(name)} has commits that {child.name} lacks", "name a new branch")
+        warnings.append(f"this replaces {old[:12].decode()}, which {child.name} published there before")
+    is_excluded = ctx.left_out(child) or (lambda _: False)
+    lacking = (join(top, path) for path in branch.left_out(objects, inheritance, tree, tip))
+    left_out = [path for path in lacking if not is_excluded(path)]
+    hidden = (
+        {join(top, path) for path in inheritance.private.marked(inheritance.private.index)}
+        if left_out
+        else set()
+    )
+    return Branch(
+        key,
+        tip,
+        head,
+        reporting.commits(objects.commits(tip, inheritance.commit)),
+        left_out,
+        changed == own and changed.isdisjoint(hidden),
+        unsigned,
+        None if tip == old else partial(branch.deliver, objects, inheritance.private, parent, ref, tip, old),
+    )
+
+
+def _signed(
+    objects: Objects, inheritance: Inheritance, request: PublishBranch, key: str, tip: bytes
+) -> tuple[bytes, Unsigned | None]:
+    """The tip that the caller has signed; or `tip`, with what the caller must sign. mountd runs no signer."""
+    root = inheritance.root
+    if root is None or request.dry_run or not root.settings.flag(b"commit.gpgsign"):
+        return tip, None
+    if key in request.signed and (signed := inheritance.private.commit(request.signed[key])):
+        return signed, None
+    commits = objects.commits(tip, inheritance.commit)
+    if all(commit.is_signed for commit in commits):
+        return tip, None
+    return tip, Unsigned(key, as_path(root.work_tree), as_path(inheritance.private.objects), list(commits))
