@@ -17,7 +17,7 @@ from cowfs.home import INSIDE_EXEC, Home, socket_address
 from cowfs.limits import hard_limits
 from cowfs.paths import show
 from cowfs.protocol import wire
-from cowfs.protocol.requests import Addressed, Request
+from cowfs.protocol.requests import Addressed, Fsck, Request
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ def call(home: Home, request: Request, result: type[T], *, start: bool = True) -
             time.sleep(_PAUSE)
     raise Fault(
         "mountd does not stay up",
-        f"{show(home.log)} says why; a bus error there means that its database is cut short",
+        f"{show(home.log)} says why; after a bus error or another crash, run `cowfs fsck --repair`",
     )
 
 
@@ -126,6 +126,7 @@ def _start(home: Home, request: Request) -> None:
         directory, explicit = os.fsencode(request.address.directory), request.address.is_root
         check_root(directory if explicit else top_level(directory), home, explicit=explicit)
     prepare(home)
+    repair = ["--repair"] if isinstance(request, Fsck) and request.repair else []
     try:
         with open(f"{home.path}/start.lock", "wb") as lock, open(home.log, "ab") as log:
             # Of many clients at once, one starts mountd and the others find it running.
@@ -136,7 +137,7 @@ def _start(home: Home, request: Request) -> None:
             except NotRunning:
                 pass
             report = subprocess.run(
-                [sys.executable, "-P", "-m", "mountd", home.path],
+                [sys.executable, "-P", "-m", "mountd", home.path, *repair],
                 # It holds the lock until it listens, even if we are killed meanwhile.
                 stdin=lock,
                 stdout=subprocess.PIPE,

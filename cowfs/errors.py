@@ -58,7 +58,7 @@ class Fault(CowfsError):
 
 
 class DiskFull(Fault):
-    def __init__(self, cause: str = "the disk of the state directory is full", hint: str = "") -> None:
+    def __init__(self, cause: str = "the disk is full, in the state directory", hint: str = "") -> None:
         super().__init__(cause, hint or "free some space, as `cowfs discard` and `cowfs gc --now` do")
 
 

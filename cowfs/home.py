@@ -28,6 +28,9 @@ class Home:
         self.mounts = f"{path}/mounts"
         self.workspaces = f"{path}/workspaces"
         self.temporary = f"{path}/tmp"
+        self.records = f"{path}/records"
+        self.location = f"{path}/location"
+        self.damaged = f"{path}/damaged"
 
     @classmethod
     def find(cls, path: str | os.PathLike[str] | None = None) -> "Home":
@@ -37,6 +40,13 @@ class Home:
 
             path = platformdirs.user_data_dir("cowfs")
         return cls(os.path.realpath(os.path.expanduser(path)))
+
+    def identity(self) -> object:
+        """A value that changes once the state directory, or its store, is moved, deleted or replaced."""
+        try:
+            return [os.stat(path)[1:3] for path in (self.lock, self.store)]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def pool(self, root: str, algorithm: str) -> str:
         return f"{self.pools(root)}/{algorithm}"

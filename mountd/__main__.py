@@ -49,7 +49,7 @@ def main() -> None:
     # Only now, so that the spare's imports run beside ours.
     from mountd.daemon import run
 
-    run(home, spare, report)
+    run(home, spare, report, repairing=sys.argv[2:] == ["--repair"])
 
 
 main()

@@ -12,7 +12,7 @@ from cowfs.home import Home
 from cowfs.linux import mounts
 from cowfs.paths import join, quote, show, within
 from cowfs.protocol.requests import MAX_ROOTS, Address
-from mountd.lineage import Lineage
+from mountd.lineage import Lineage, bare_name
 from mountd.records import Part, Place, Root, Workspace, new_id
 
 
@@ -121,6 +121,7 @@ class Addresses:
             return caller
         workspace = self._lineage.named(self.roots_seen(address, caller), address.name)
         if workspace is None:
+            self._lineage.check_undamaged(bare_name(address.name))
             raise Refused(
                 f"{show(self._lineage.root_of(caller).path)} has no workspace named {quote(address.name)}",
                 "`cowfs agents` lists those that it has",

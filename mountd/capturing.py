@@ -194,7 +194,7 @@ async def _store(ctx: Context, workspace: Workspace, frozen: Frozen, logged: boo
     def sort_out() -> tuple[Classified, dict[bytes, Excludes]]:
         excludes = ctx.git.excludes(workspace)
         new_rules = excludes != workspace.ignore_rules
-        result = Classified(workspace.tree, set())
+        result = Classified(workspace.tree, {})
         if new_rules or frozen.segment != workspace.segment:
             result = classify(
                 differ,
@@ -225,6 +225,7 @@ async def _store(ctx: Context, workspace: Workspace, frozen: Frozen, logged: boo
         writes=[ctx.history.event(captured, "capture", generation, automatic=True)] if logged else [],
     )
     reach("capture.saved")
+    ctx.store.added += sum(end - start for stretches in classified.needs.values() for start, end in stretches)
     return classified
 
 

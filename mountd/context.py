@@ -41,6 +41,8 @@ class Context:
         self.nursery = nursery
         self.spare = spare
         self.stopping = False
+        # What a repair did before the store could be opened, until `fsck` has reported it.
+        self.repairs: list[str] = []
         self.git = PrivateGit(home, self.trees, self.contents)
         self.history = History(store)
         self.approvals = Approvals()
@@ -49,7 +51,7 @@ class Context:
         self.sessions = Sessions(store)
         self.leases = Leases(home)
         self.doors = Doors(home, nursery)
-        self.lineage = Lineage(store, self.feed)
+        self.lineage = Lineage(home, store, self.feed)
         self.addresses = Addresses(home, self.lineage)
         self.locks = Locks(self.lineage.part_ids)
         self.roots = Roots(home, self.trees, self.contents, self.lineage, self.locks, nursery)

@@ -73,7 +73,7 @@ async def discard_tree(
         for recorded in ctx.runs.of({each.id for each in workspaces}):
             if recorded.run.id != lease:
                 await cancel_run(ctx, recorded)
-        lost: list[str] = await _name_the_work(ctx, workspaces, sparing)
+        named = await _name_the_work(ctx, workspaces, sparing)
         paths = {each.path for each in workspaces}
         devices = {mount.device for mount in mounts() if mount.path in paths}
         were_running = [each.id for each in workspaces if ctx.supervisor.running(each)]
@@ -93,7 +93,7 @@ async def discard_tree(
         roots = set(ctx.lineage.root_of(top).layout.values())
         await trio.to_thread.run_sync(end_orphans, devices, roots, caller)
         reach("discard.unmounted")
-        done, writes = _records(ctx, doomed, lost, automatic)
+        done, writes = _records(ctx, doomed, named, automatic)
         now = time.time()
         trashed = (replace(each, trashed=0.0 if each.is_scaffolding else now, owner=None) for each in doomed)
         writes = [] if top.is_scaffolding else writes
@@ -161,8 +161,8 @@ async def discard_published(
         return done
 
     def with_the_discard(discarded: Discarded) -> P:
-        lost = [f"not published, and now in the trash: {line}" for line in discarded.unpublished]
-        return replace(done, discarded=discarded.operation, warnings=[*done.warnings, *lost])
+        lines: list[str] = [f"not published, and now in the trash: {line}" for line in discarded.unpublished]
+        return replace(done, discarded=discarded.operation, warnings=[*done.warnings, *lines])
 
     def reply(discarded: Discarded) -> object:
         result = with_the_discard(discarded)
@@ -190,7 +190,7 @@ async def discard_published(
 async def discard_ownerless(ctx: Context, workspace: Workspace) -> None:
     """One with work that only git can see stays, as if it had never had an owner."""
     try:
-        await discard_tree(ctx, workspace, force=True, sparing=has_work_only_in_git, automatic=True)
+        await discard_tree(ctx, workspace, force=True, sparing=has_work_only_in_git)
     except Spared as error:
         log.info("%s stays after its owner: %s", workspace.name, error.cause)
         async with ctx.locks.hold(workspace.id):

@@ -73,6 +73,7 @@ REQUEST = functools.reduce(operator.or_, OPERATIONS, requests.StopDaemon)
 WAITING = (
     requests.CancelRun,
     requests.Watch,
+    requests.Fsck,
     requests.Gc,
     requests.GetDaemon,
     requests.Publish,

@@ -146,10 +146,12 @@ def _name_and_mount_point(ctx: Context, root: Root, request: Fork) -> tuple[str,
         raise Refused(f"there are {MAX_WORKSPACES:,} workspaces, which is the limit", "discard some")
     taken = {each.name for each in workspaces if each.root in roots}
     if request.name is None:
+        taken.update(ctx.lineage.damaged.values())
         name = next(name for number in count(1) if (name := f"agent-{number}") not in taken)
     else:
         name = bare_name(request.name)
         check_name(name)
+    ctx.lineage.check_undamaged(name)
     if name in taken:
         raise Refused(
             f"there is already a workspace named {name}",

@@ -14,7 +14,7 @@ from cowfs.store.store import Store, Table, Write
 from cowfs.tree.entry import Entry, Generation
 from mountd.records import Operation, Place, Root, Workspace, new_id
 
-_MIN_PREFIX = 6
+_MIN_PREFIX, _MAX_PREFIX = 6, 65
 
 
 class History:
@@ -22,19 +22,24 @@ class History:
         self._store = store
 
     def generation(self, place: Place, tree: Entry, heads: dict[bytes, bytes | None] | None = None) -> str:
-        """A root is its own base, and stands on its `heads`."""
-        return self._store.put(self._encoded(place, tree, heads)).hex()
+        """The id of that state, which the next commit stores. A root is its own base, on its `heads`."""
+        id, data = self._encoded(place, tree, heads)
+        self._store.defer(Table.GENERATIONS, id.encode(), data)
+        return id
 
     def stored_generation(self, workspace: Workspace) -> tuple[str, Write]:
-        """Its last one, for a commit that takes no waiting object along."""
-        data = self._encoded(workspace, workspace.tree, None)
-        return blake3(data).hexdigest(), (Table.OBJECTS, blake3(data).digest(), data)
+        """The id of a workspace's last capture, and the record to commit with whatever names it."""
+        id, data = self._encoded(workspace, workspace.tree, None)
+        return id, (Table.GENERATIONS, id.encode(), data)
 
-    def _encoded(self, place: Place, tree: Entry, heads: dict[bytes, bytes | None] | None) -> bytes:
+    def _encoded(
+        self, place: Place, tree: Entry, heads: dict[bytes, bytes | None] | None
+    ) -> tuple[str, bytes]:
         base = tree if isinstance(place, Root) else place.base
         if isinstance(place, Workspace):
             heads = {record.prefix: record.base.commit for record in place.repositories}
-        return msgspec.msgpack.encode(Generation(tree, base, place.id, place.layout, heads or {}))
+        data = msgspec.msgpack.encode(Generation(tree, base, place.id, place.layout, heads or {}, place.root))
+        return blake3(data).hexdigest(), data
 
     def event(
         self,
@@ -56,16 +61,13 @@ class History:
 
     def find(self, place: Place, text: str) -> Generation | None:
         """The generation of this root that starts with `text`."""
-        prefix = text.strip().lower()
-        events = self._read(f"{place.root}/") if len(prefix) >= _MIN_PREFIX else []
-        ids = {event.generation for event in events if event.generation.startswith(prefix)}
-        if len(ids) > 1:
+        prefix = text.strip().lower().encode(errors="replace")[:_MAX_PREFIX]
+        records = self._store.records(Table.GENERATIONS, prefix) if len(prefix) >= _MIN_PREFIX else []
+        decoded = (msgspec.msgpack.decode(data, type=Generation) for data in records)
+        found = [generation for generation in decoded if generation.root == place.root]
+        if found[1:]:
             raise Refused(f"'{show(text)}' names several generations", "give more of its characters")
-        return (
-            msgspec.msgpack.decode(self._store.get(bytes.fromhex(ids.pop())), type=Generation)
-            if ids
-            else None
-        )
+        return found[0] if found else None
 
     def operation(self, place: Place, operation: Operation) -> Write:
         return Table.OPERATIONS, f"{place.root}/{operation.id}".encode(), msgspec.msgpack.encode(operation)
@@ -76,7 +78,7 @@ class History:
 
     def last_operation(self, place: Place, is_there: Callable[[str], object]) -> Operation | None:
         """The last one in its root that someone asked for, that is not undone, and whose target is there."""
-        asked = (each for each in self._operations(place) if not each.undone and not each.automatic)
+        asked = (each for each in self.operations(place) if not each.undone and not each.automatic)
         return max(
             (each for each in asked if is_there(each.target)), key=lambda each: each.started, default=None
         )
@@ -85,11 +87,12 @@ class History:
         """For a workspace that comes back from the trash by other means than `undo`."""
         return [
             self.operation(workspace, replace(each, undone=time.time()))
-            for each in self._operations(workspace)
+            for each in self.operations(workspace)
             if each.kind == "discard" and not each.undone and workspace.id in each.workspaces
         ]
 
-    def _operations(self, place: Place) -> list[Operation]:
+    def operations(self, place: Place) -> list[Operation]:
+        """Those of its whole root."""
         records = self._store.records(Table.OPERATIONS, f"{place.root}/".encode())
         return [msgspec.msgpack.decode(data, type=Operation) for data in records]
 

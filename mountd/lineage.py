@@ -5,10 +5,13 @@ from collections.abc import Iterable
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
-from cowfs.errors import Refused
-from cowfs.paths import quote
+from cowfs.errors import Damaged, Refused
+from cowfs.home import Home
+from cowfs.paths import quote, show
 from cowfs.store.store import Store, Table, Write
+from mountd import record_copies
 from mountd.announcing import announce
 from mountd.feed import Feed
 from mountd.records import Place, Root, Workspace
@@ -32,18 +35,42 @@ def check_name(name: str) -> None:
 class Lineage:
     """Records are immutable: after waiting for a lock, get them again by id."""
 
-    def __init__(self, store: Store, feed: Feed) -> None:
+    def __init__(self, home: Home, store: Store, feed: Feed) -> None:
+        self._home = home
         self._store = store
         self._feed = feed
-        self.damaged: set[str] = set()
-        roots = (msgspec.msgpack.decode(data, type=Root) for data in store.records(Table.ROOTS))
+        self.load()
+
+    def load(self) -> None:
+        """Read the records. A workspace whose record is damaged or missing is left out, and no other."""
+        roots = (msgspec.msgpack.decode(data, type=Root) for data in self._store.records(Table.ROOTS))
         self._roots = {root.id: root for root in roots}
-        self._workspaces = {each.id: each for each in self.with_the_trash() if each.trashed is None}
+        stored = {each.id: each for each in self._stored_workspaces()}
+        unreadable = {show(key) for key, _ in self._store.damaged(Table.WORKSPACES)}
+        # The name of each such workspace, or else its id.
+        self.damaged: dict[str, str] = {}
+        for id in (record_copies.ids(self._home) | unreadable) - stored.keys() - self._roots.keys():
+            copy = record_copies.read(self._home, id)
+            if isinstance(copy, Root):
+                self._roots[id] = replace(copy, tree=None)
+            else:
+                self.damaged[id] = copy.name if copy else id
+        self.damaged |= {each.id: each.name for each in stored.values() if each.root not in self._roots}
+        self._workspaces = {i: w for i, w in stored.items() if w.trashed is None and i not in self.damaged}
 
     def with_the_trash(self) -> list[Workspace]:
+        return [each for each in self._stored_workspaces() if each.id not in self.damaged]
+
+    def _stored_workspaces(self) -> list[Workspace]:
         return [
-            msgspec.msgpack.decode(each, type=Workspace) for each in self._store.records(Table.WORKSPACES)
+            msgspec.msgpack.decode(data, type=Workspace) for data in self._store.records(Table.WORKSPACES)
         ]
+
+    def check_undamaged(self, id_or_name: str) -> None:
+        if name := self.damaged.get(id_or_name) or next(
+            (n for n in self.damaged.values() if n == id_or_name), None
+        ):
+            raise Damaged(f"the record of the workspace {name} is damaged or missing")
 
     def places(self) -> list[Place]:
         return [*self._roots.values(), *self._workspaces.values()]
@@ -60,6 +87,7 @@ class Lineage:
 
     def workspace(self, id: str) -> Workspace:
         if id not in self._workspaces:
+            self.check_undamaged(id)
             raise Refused(
                 "the workspace has been discarded", "`cowfs log` in its parent has its last generation"
             )
@@ -145,7 +173,13 @@ class Lineage:
                 changes += [(Table.ROOT_PATHS, key, place.path), (Table.ROOTS, key, data)]
             else:
                 changes.append((Table.WORKSPACES, key, data))
-        await trio.to_thread.run_sync(self._store.commit_anyway if anyway else self._store.commit, changes)
+
+        def commit() -> None:
+            (self._store.commit_anyway if anyway else self._store.commit)(changes)
+            for place in places:
+                record_copies.write(self._home, place)
+
+        await trio.to_thread.run_sync(commit)
         for place in places:
             self._announce_state(place)
             if isinstance(place, Root):

@@ -38,7 +38,7 @@ async def rebase_onto(
         return await until_still(lambda _: _attempt(ctx, id, parent, theirs, rest, ignored, automatic))
     finally:
         # A plan that is unfinished still needs its indexes.
-        if not ctx.store.record(Table.PLANS, id.encode()):
+        if not ctx.store.has(Table.PLANS, id.encode()):
             await trio.to_thread.run_sync(_tidy, ctx, ctx.lineage.workspace(id))
 
 

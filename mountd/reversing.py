@@ -29,7 +29,8 @@ T = TypeVar("T")
 async def merged(ctx: Context, before: Entry, plan: Plan, workspace: Workspace, moves: list[Move]) -> Merged:
     """What must be remembered of `plan`, run on `before`, to take it back."""
     after = await trio.to_thread.run_sync(lambda: ctx.trees.edit(before, plan.files))
-    return Merged(before, after, BaseMove(workspace, plan.base, moves))
+    # An undo needs none of the workspace's own files, so the record must not keep them on the disk.
+    return Merged(before, after, BaseMove(replace(workspace, tree=workspace.base), plan.base, moves))
 
 
 async def reverse(

@@ -50,6 +50,9 @@ class Runs:
         found = (self.get(id) for id, each in self._runs.items() if each.workspace in workspaces)
         return sorted(filter(None, found), key=lambda each: each.run.started)
 
+    def running(self) -> list[Recorded]:
+        return [each for each in self._runs.values() if each.run.state == "running"]
+
     def write(self, recorded: Recorded) -> Write:
         self._runs[recorded.run.id] = recorded
         return Table.RUNS, recorded.run.id.encode(), msgspec.msgpack.encode(recorded)

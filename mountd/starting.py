@@ -44,6 +44,7 @@ class Start(NamedTuple):
     commits: Mapping[bytes, bytes | None] = {}
     # For the present state: since before its files were read.
     rest: GitRest | None = None
+    is_thinned: bool = False
 
 
 async def find_start(ctx: Context, id: str, request: Fork) -> Start:
@@ -52,7 +53,10 @@ async def find_start(ctx: Context, id: str, request: Fork) -> Start:
     if generation:
         origin = ctx.lineage.even_if_trashed(generation.place)
         base = generation.tree if origin.id == id else generation.base
-        return Start(parent, [], origin, generation.layout, generation.tree, base, commits=generation.commits)
+        start = Start(
+            parent, [], origin, generation.layout, generation.tree, base, commits=generation.commits
+        )
+        return start._replace(is_thinned=generation.thinned)
     writes: list[Write] = []
     if isinstance(parent, Workspace):
         rest = await git_rests(ctx, parent)
@@ -135,7 +139,12 @@ def furnish(ctx: Context, start: Start, workspace: Workspace) -> tuple[Workspace
     edits: dict[bytes, Entry | None] = {**strays, **made.files}
     tree, base = (ctx.trees.edit(each, edits) for each in (start.tree, start.base))
     workspace = replace(workspace, tree=tree, base=base, ignore_rules=ctx.git.excludes(workspace))
-    return relocated(ctx, workspace, start.layout)
+    workspace, warnings = relocated(ctx, workspace, start.layout)
+    if start.is_thinned:
+        warnings.append(
+            "that generation no longer has the ignored files that were replaced since; build them again"
+        )
+    return workspace, warnings
 
 
 def _take_over_tips(origin: bytes, git_dir: bytes) -> None:

@@ -74,6 +74,15 @@ class Supervisor:
         self._providers: dict[str, Provider] = {}
         # Those whose provider died while it was starting.
         self._wanted: set[str] = set()
+        self._wasteful: set[str] = set()
+        self._has_waste = trio.lowlevel.ParkingLot()
+
+    async def wasteful(self) -> set[str]:
+        """Wait for providers to say that their journals are mostly waste. Returns their workspaces."""
+        while not self._wasteful:
+            await self._has_waste.park()
+        found, self._wasteful = self._wasteful, set()
+        return found
 
     def running(self, workspace: Workspace) -> Provider | None:
         provider = self._providers.get(workspace.id)
@@ -158,7 +167,10 @@ class Supervisor:
         earliest = trio.current_time() + _RESTART_INTERVAL
         async with stream:
             with suppress(streams.Closed):
-                await streams.receive(stream)
+                while True:
+                    await streams.receive(stream)
+                    self._wasteful.add(id)
+                    self._has_waste.unpark()
         provider.gone.set()
         await self._revive_at(id, earliest)
 

@@ -10,7 +10,7 @@ from cowfs.git.repository import Repository
 from cowfs.merge.plan import Plan
 from cowfs.merge.renames import Side
 from cowfs.merge.text import MAX_TEXT, is_binary, merge_text
-from cowfs.paths import show, within
+from cowfs.paths import ancestors, show, within
 from cowfs.tree.entry import Entry
 from mountd.context import Context
 from mountd.records import PrivateRepository, Workspace
@@ -46,9 +46,25 @@ def taken_back(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> Ite
         paths.difference_update(file.path for file in files.values())
         if files:
             yield from _in_repository(ctx, child, record, files, side)
-    for step in plan.steps if child.repositories else ():
-        is_ignored = step.old and not step.old.source_id and not step.is_about_a_directory
-        if is_ignored and not step.new and ctx.trees.find(child.inherited or child.base, step.path):
+    if child.repositories:
+        yield from _ignored_files(ctx, child, parent, plan)
+
+
+def _ignored_files(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> Iterator[str]:
+    """Tools delete files inside an ignored directory all the time. `git clean -x` leaves nothing of it."""
+    find = ctx.trees.find
+
+    def lives_on(directory: bytes) -> bool:
+        found = find(parent, directory)
+        return bool(found and not found.source_id and find(child.tree, directory))
+
+    for step in plan.steps:
+        is_deleted = step.old and not step.old.source_id and not step.new and not step.is_about_a_directory
+        if (
+            is_deleted
+            and find(child.inherited or child.base, step.path)
+            and not any(map(lives_on, ancestors(step.path)))
+        ):
             yield f"deletes the parent's ignored file {show(step.path)}"
 
 

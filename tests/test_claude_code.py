@@ -66,9 +66,9 @@ def test_the_end_of_a_session_and_the_next_start(box, host):
     box.sh(
         "git checkout -qb side; git commit -q --allow-empty -m mine; git checkout -q main", mounts["commits"]
     )
-    for expected in (["commits in side"], []):
+    for expected in (["1 commit on the branch side"], []):
         host.fire("SubagentStop", agent_id="commits")
-        assert re.findall("commits in side", str(host.fire("UserPromptSubmit"))) == expected
+        assert re.findall("1 commit on the branch side", str(host.fire("UserPromptSubmit"))) == expected
     box.fork("by-hand")
     host.fire("SessionEnd")
     left = {"agent-edits": "unmounted", "agent-commits": "unmounted", "by-hand": "mounted"}

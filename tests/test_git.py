@@ -306,7 +306,7 @@ def test_a_conflicted_rebase_commits_no_markers_and_can_be_aborted(project):
     status = project.sh(STATUS, mount)
     project.sh("sed -i 's/line 3/theirs/' a; git commit -qam theirs")
     project.refused("rebase", "w", code=1)
-    assert project.sh("git log -2 --format=%s; git status --short", mount) == "mine\ntheirs\n M a\nD  gone\n"
+    assert project.sh("git log -2 --format=%s; git status --short", mount) == "mine\ntheirs\nUU a\nD  gone\n"
     assert "<<<" not in project.sh("git log -p", mount)
     project.sh("cowfs daemon stop; cowfs rebase w --abort")
     assert project.sh(STATUS, mount) == status

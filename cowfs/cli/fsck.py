@@ -9,12 +9,16 @@ EXAMPLE = "cowfs fsck"
 
 
 def configure(parser: ArgumentParser) -> None:
-    pass
+    parser.add_argument(
+        "--repair", action="store_true", help="set aside what is damaged, and say how to get at the rest"
+    )
 
 
 def run(arguments: Namespace, out: Output) -> int:
     with out.progress("verifying"):
-        checked = cowfs.fsck()
-    out.result(checked, checked.problems)
+        checked = cowfs.fsck(repair=arguments.repair)
+    out.result(checked, [*checked.repairs, *checked.problems])
     out.note(f"verified {count(checked.objects, 'object')}: {count(len(checked.problems), 'problem')}")
+    if checked.problems and not arguments.repair:
+        out.note("`cowfs fsck --repair` sets aside what is damaged, and deletes nothing")
     return 0 if checked.ok else 1

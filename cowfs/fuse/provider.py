@@ -5,22 +5,26 @@ import os
 import socket
 import threading
 import time
+from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import trio
 
+from cowfs.errors import Refused
 from cowfs.fuse import liveness, messages, mounting
 from cowfs.fuse.data import DataHandlers
 from cowfs.fuse.metadata import MetadataHandlers
 from cowfs.fuse.names import NameHandlers
 from cowfs.fuse.relay import Direct, Relay
 from cowfs.home import Home
+from cowfs.linux import mounts
 from cowfs.overlay.freeze import Freezer
 from cowfs.overlay.nodes import Node
 from cowfs.overlay.overlay import Overlay
 from cowfs.overlay.unseen import swap_unseen
 from cowfs.protocol import provider as calls
-from cowfs.protocol import streams
+from cowfs.protocol import streams, wire
 from cowfs.store.store import Store
 from cowfs.tree.contents import Contents
 
@@ -30,6 +34,7 @@ log = logging.getLogger(__name__)
 _ORDERS_TIMEOUT = 30
 _RETIRE_DELAY = 1.0
 _LONGEST_WAIT = 600
+_HOME_POLL = 1.0
 
 
 class _Operations(NameHandlers, DataHandlers, MetadataHandlers):
@@ -60,8 +65,13 @@ class _Mount:
         self._mount = order.mount
         self._bare = os.open(order.mount, os.O_RDONLY | os.O_DIRECTORY)
         self.relay = Relay(mounting.mount(order.mount, allow_other=order.allow_other))
+        self._device = mounting.device_of(order.mount)
+        self._home, self._home_identity = home, home.identity()
+        self._connections = 0
         self._retired = trio.Event()
         self._written = trio.Event()
+        self._wasteful = trio.Event()
+        self.overlay.journal.on_waste = lambda: self._wasteful.set()
         self.overlay.journal.on_new_segment = lambda: self._written.set()
         self.overlay.on_lost = self._forget_names
         self.overlay.on_retired = lambda: self._retired.set()
@@ -74,6 +84,32 @@ class _Mount:
             operations = _Operations(self.overlay, self.relay)
             await self.relay.serve(operations, operations.direct())
             self.exit()
+
+    async def stay_in_touch(self, stream: trio.SocketStream) -> None:
+        """On mountd's lasting connection. Once that ends, see that the state directory is still there."""
+        self._connections += 1
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._report_waste, stream)
+            with suppress(streams.Closed):
+                await streams.receive(stream)
+            nursery.cancel_scope.cancel()
+        self._connections -= 1
+        while self._home.identity() == self._home_identity:
+            if self._connections:
+                return
+            await trio.sleep(_HOME_POLL)
+        # The mount point may have moved along with the state directory.
+        for path in (mount.path for mount in mounts() if mount.device == self._device):
+            with suppress(Refused):
+                await trio.to_thread.run_sync(partial(mounting.unmount, path, even_if_busy=True))
+        self.exit()
+
+    async def _report_waste(self, stream: trio.SocketStream) -> None:
+        with suppress(streams.Closed):
+            while True:
+                await self._wasteful.wait()
+                self._wasteful = trio.Event()
+                await streams.send(stream, wire.frame(None))
 
     def exit(self) -> NoReturn:
         try:
@@ -97,7 +133,7 @@ class _Mount:
                 await trio.to_thread.run_sync(self.overlay.journal.sync)
                 return frozen
             case calls.Adopt():
-                self.freezer.adopt(call.tree, call.scratch_files)
+                self.freezer.adopt(call.tree, call.needs)
             case calls.Stage():
                 self._stage(call)
             case calls.Swap():
@@ -155,14 +191,18 @@ async def provide(home: Home, listener: socket.socket) -> None:
         return await mount.call(call)
 
     async def connection(stream: trio.SocketStream) -> None:
-        await streams.answer(stream, calls.Call, handle)
+        asked: list[calls.Call] = []
+
+        async def note_and_handle(call: calls.Call) -> object:
+            asked.append(call)
+            return await handle(call)
+
+        await streams.answer(stream, calls.Call, note_and_handle)
         if mount is None:
             nursery.cancel_scope.cancel()
-        # mountd learns of our death from a connection that it keeps open.
-        try:
-            await streams.receive(stream)
-        except streams.Closed:
-            return
+        elif any(isinstance(call, calls.Serve) for call in asked):
+            # mountd learns of our death from this connection.
+            await mount.stay_in_touch(stream)
 
     async with trio.open_nursery() as nursery:
         nursery.cancel_scope.relative_deadline = _ORDERS_TIMEOUT

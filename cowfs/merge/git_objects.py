@@ -93,5 +93,5 @@ class GitBlobs:
         id = bytes.fromhex(self._objects.put("blob", b"".join(chunks)).decode())
         return Stored(id), id
 
-    def as_source(self, entry: Entry, algorithm: str) -> Entry:
+    def as_source(self, entry: Entry, algorithm: str, earlier: Entry | None = None) -> Entry:
         return entry

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from cowfs.git.ignore import IgnoreRules
 from cowfs.git.settings import Excludes
 from cowfs.overlay.freeze import Frozen
+from cowfs.overlay.needs import Needs, need
 from cowfs.paths import STAGING, ancestors, is_git, join
 from cowfs.tree.contents import Lost
 from cowfs.tree.diff import Differ
-from cowfs.tree.entry import Entry, Stored, Tree, Written
+from cowfs.tree.entry import Entry, Stored, Tree
 from cowfs.tree.trees import decode_tree, is_build_directory
 
 # git cannot be asked about a longer path; it is taken for source, which loses nothing.
@@ -24,7 +25,8 @@ _MAX_RULES = 16 << 20
 
 class Classified(NamedTuple):
     tree: Entry
-    scratch_files: set[str]
+    # What its changed files need of scratch files.
+    needs: Needs
 
 
 class _Level(NamedTuple):
@@ -49,7 +51,7 @@ def classify(
         tree = classifier.directory(
             b"", frozen.tree, previous, base, None, ignored=False, new_rules=new_rules
         )
-        return Classified(tree, classifier.scratch_files)
+        return Classified(tree, classifier.needs)
 
 
 class _Classifier:
@@ -64,7 +66,7 @@ class _Classifier:
         self._skeleton = b""
         self._laid_out: set[bytes] = set()
         self._rules: dict[bytes, IgnoreRules] = {}
-        self.scratch_files: set[str] = set()
+        self.needs: Needs = {}
 
     def directory(
         self,
@@ -113,21 +115,20 @@ class _Classifier:
                     new_rules=new_rules,
                 )
             else:
-                tree[name] = self._file(child, name in excluded)
+                tree[name] = self._file(child, before.get(name), name in excluded)
         return self._trees.put(entry, tree)
 
     def _children(self, directory: Entry) -> Tree:
         data = self._objects.get(directory.content.digest) if isinstance(directory.content, Stored) else None
         return dict(self._trees.children(directory)) if data is None else decode_tree(data)
 
-    def _file(self, entry: Entry, ignored: bool) -> Entry:
+    def _file(self, entry: Entry, earlier: Entry | None, ignored: bool) -> Entry:
         if entry.can_be_source and not ignored:
             with suppress(Lost):
-                entry = self._differ.contents.as_source(entry, self._differ.algorithm)
+                entry = self._differ.contents.as_source(entry, self._differ.algorithm, earlier)
         elif entry.source_id:
             entry = replace(entry, source_id=b"")
-        if isinstance(entry.content, Written):
-            self.scratch_files.update(file for _, _, file, _ in entry.content.extents)
+        need(self.needs, entry.content)
         return entry
 
     def _ignored(self, level: _Level, names: list[bytes]) -> set[bytes]:

@@ -1,10 +1,10 @@
 """Handing an overlay's state over as trees, and going on from the generation made of them."""
 
-from collections.abc import Iterable
-
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cowfs.overlay.journal import segment_of
+from cowfs.overlay.needs import Needs, hollow_out, need, need_whole
 from cowfs.overlay.nodes import Node
 from cowfs.overlay.overlay import Overlay
 from cowfs.store.store import Table
@@ -70,8 +70,8 @@ class Freezer:
             if isinstance(node.entry.content, Written):
                 self._written.add(node)
 
-    def adopt(self, tree: Entry, referenced: Iterable[str]) -> None:
-        """`tree` is the last freeze as it was stored; it needs the `referenced` scratch files."""
+    def adopt(self, tree: Entry, needs: Needs) -> None:
+        """`tree` is the last freeze as it was stored, and `needs` what it takes of the new scratch files."""
         nodes = self._overlay.nodes
         self._adopt(nodes.top, tree)
         # A directory that moved meanwhile still names its frozen tree, which was never stored.
@@ -83,14 +83,16 @@ class Freezer:
                 node.dirty = True
                 nodes.mark_above(node)
         # A file that moved or changed meanwhile still reads from where it was written.
-        in_use = set(referenced)
         for node in self._written | nodes.orphans:
-            if isinstance(node.entry.content, Written) and nodes.by_id.get(node.id) is node:
-                in_use.update(file for _, _, file, _ in node.entry.content.extents)
-            if node.scratch:
-                in_use.add(node.scratch)
-        self._overlay.scratch.close()
-        self._overlay.scratch.delete(self.files - in_use)
+            if nodes.by_id.get(node.id) is node:
+                need(needs, node.entry.content)
+            need_whole(needs, filter(None, [node.scratch]))
+        scratch = self._overlay.scratch
+        scratch.close()
+        scratch.delete(self.files - needs.keys())
+        for file in self.files & needs.keys():
+            if segment_of(file.rpartition("/")[2]) is not None:
+                hollow_out(scratch.path(file), needs[file])
         self._objects, self.files, self._written, self._directories = {}, set(), set(), set()
 
     def _adopt(self, node: Node, stored: Entry) -> None:

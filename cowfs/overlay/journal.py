@@ -32,6 +32,8 @@ _SYNCED = struct.Struct("<4Q")
 SYNCED_FILE = "synced"
 # What a power loss leaves of a sector that was not written.
 _UNWRITTEN = bytes(512)
+# How much of a segment may be of no more use before a capture is asked for, which frees it.
+_WASTE = 16 << 20
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record | End).decode
 
@@ -45,6 +47,13 @@ def segment_of(file: str) -> int | None:
     return int(number) if number != file and number.isdigit() else None
 
 
+class DamagedJournal(Damaged):
+    def __init__(self, path: str, segment: int, at: int) -> None:
+        super().__init__(f"the journal {path} is damaged at byte {at}")
+        self.segment = segment
+        self.at = at
+
+
 class Journal:
     """Numbered segments. A freeze starts a new one."""
 
@@ -54,7 +63,10 @@ class Journal:
         self._fd: int | None = None
         self._sync_lock = threading.Lock()
         self.on_new_segment: Callable[[], None] = lambda: None
+        self.on_waste: Callable[[], None] = lambda: None
         self._end = first, 0
+        # The length past which the segment is mostly waste. The overlay adds the data that is in use.
+        self.allowance = _WASTE
         self._begin(first)
 
     def reaches(self, segment: int) -> bool:
@@ -88,6 +100,9 @@ class Journal:
                 frees = isinstance(record, Remove) or (isinstance(record, Truncate) and not record.size)
                 if not (error.errno == errno.ENOSPC and frees and reserve.release(self._reserve)):
                     raise
+        if at > self.allowance:
+            self.allowance = at + _WASTE
+            self.on_waste()
         self._scratch.unsynced.add(self.name)
         self._end = self.segment, at + len(framed)
         return at + len(framed) - len(data)
@@ -124,6 +139,7 @@ class Journal:
         self.segment = segment
         self.name = self._scratch.name(segment_file(segment))
         self._end = segment, 0
+        self.allowance = _WASTE
 
     def _open(self) -> int:
         """Whatever lies past the end is a torn tail."""
@@ -173,10 +189,7 @@ class Journal:
         return 0, 0
 
     def _damaged(self) -> Damaged:
-        return Damaged(
-            f"the journal {self._scratch.path(self.name)} is damaged at byte {self._end[1]}",
-            "restore it from a backup, or go on from the last generation with `cowfs fork --from`",
-        )
+        return DamagedJournal(self._scratch.path(self.name), *self._end)
 
 
 def _record_at(data: mmap.mmap, at: int) -> tuple[Record | End, int, int] | None:

@@ -245,7 +245,8 @@ class Overlay:
         path = self.nodes.path(node)
         if node.scratch is None and node.inline + size <= _INLINE_LIMIT and path is not None:
             at = self.journal.append(records.Write(path, now, offset, size, None), data)
-            node.inline += max(size, _INLINE_MINIMUM)
+            node.inline += (cost := max(size, _INLINE_MINIMUM))
+            self.journal.allowance += 2 * cost
             self._wrote(node, offset, size, self.journal.name, at, now)
             return
         file = node.scratch
@@ -307,4 +308,5 @@ class Overlay:
             self.scratch.close()
             self.scratch.retired.append(node.scratch)
             self.on_retired()
+        self.journal.allowance -= 2 * node.inline
         node.scratch, node.inline = None, 0

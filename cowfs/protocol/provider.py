@@ -5,7 +5,7 @@ from msgspec import Struct
 from cowfs.tree.entry import Entry
 
 # Raise it with any change to these messages or the journal: a provider of another version is replaced.
-VERSION = 1
+VERSION = 2
 
 
 class _Call(Struct, frozen=True, tag=True):
@@ -13,7 +13,10 @@ class _Call(Struct, frozen=True, tag=True):
 
 
 class Serve(_Call, frozen=True):
-    """Mount, unless that is done. The reply is the pid; the connection lasts as long as the process."""
+    """Mount, unless that is done. The reply is the pid, and the connection lasts as long as the process.
+
+    Each further message on it says that the journal is mostly waste, which a capture would free.
+    """
 
     workspace: str
     mount: bytes
@@ -38,7 +41,8 @@ class FollowStore(_Call, frozen=True):
 
 class Adopt(_Call, frozen=True):
     tree: Entry
-    scratch_files: set[str]
+    # The stretches of each scratch file that it needs.
+    needs: dict[str, set[tuple[int, int]]]
 
 
 class Stage(_Call, frozen=True):

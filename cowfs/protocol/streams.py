@@ -129,7 +129,7 @@ def explain(error: Exception) -> CowfsError:
         # Whatever writes to a root names it, so an error without a name is the state directory's.
         where = abridged(os.fsencode(error.filename)) if is_named else "the state directory"
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return DiskFull(f"the disk of {where} is full")
+            return DiskFull(f"the disk is full, in {where}")
         if is_named or error.errno in _OF_THE_DISK:
             log.error("cannot use %s", where, exc_info=error)
             return Fault(f"cannot use {where}: {error.strerror}", "mend that and try again")

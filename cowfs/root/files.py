@@ -68,13 +68,15 @@ def holds_blob(absolute: bytes, found: Entry, algorithm: str, blob: bytes) -> bo
     return False
 
 
-def store_file(contents: Contents, algorithm: str, absolute: bytes, *, mapped: bool) -> tuple[Entry, bool]:
+def store_file(
+    contents: Contents, algorithm: str, absolute: bytes, earlier: Entry | None, *, mapped: bool
+) -> tuple[Entry, bool]:
     """One version of the file, and whether its stat data can be trusted to tell of the next."""
     for _ in range(_ATTEMPTS):
         with opened(absolute, OPEN_IN_ROOT) as fd, suppress(KeepsChanging):
             found = _open_regular(fd, absolute)
             size = found.st_size
-            stored, source_id = contents.put(algorithm, size, _chunks(fd, size, absolute))
+            stored, source_id = contents.put(algorithm, size, _chunks(fd, size, absolute), earlier)
             settled = not mapped and _still(fd, found.st_ctime_ns, size)
             # A log that only grows never settles, but reads the same twice.
             if settled or blob_id(algorithm, size, _chunks(fd, size, absolute)) == source_id:

@@ -237,19 +237,21 @@ class Scan:
             return replace(old, source_id=b"") if ignored and old.source_id else old
         if S_ISREG(found.mode):
             if ignored:
-                return self._ignored_file(path, found, path in self._mapped or same)
-            return self._source_file(path, found, checkout, path in self._mapped or (same and written))
+                return self._ignored_file(path, found, old, path in self._mapped or same)
+            return self._source_file(path, found, old, checkout, path in self._mapped or (same and written))
         if S_ISLNK(found.mode) and not ignored:
             return self._root.contents.as_source(found, self._root.algorithm)
         return found
 
-    def _ignored_file(self, path: bytes, found: Entry, stat_misleads: bool) -> Entry:
+    def _ignored_file(self, path: bytes, found: Entry, old: Entry | None, stat_misleads: bool) -> Entry:
         if stat_misleads and found.size <= _MAX_EAGER:
             with suppress(files.KeepsChanging, PermissionError):
-                return replace(self._store(path), source_id=b"")
+                return replace(self._store(path, old), source_id=b"")
         return self._in_root(path, found, b"")
 
-    def _source_file(self, path: bytes, found: Entry, checkout: Checkout, stat_misleads: bool) -> Entry:
+    def _source_file(
+        self, path: bytes, found: Entry, old: Entry | None, checkout: Checkout, stat_misleads: bool
+    ) -> Entry:
         if path in checkout.tracked and path not in self._refuted and not stat_misleads:
             size, local = found.size, checkout.local(path)
             index = self._indexes.get(checkout) or self._index(checkout, size)
@@ -266,7 +268,7 @@ class Scan:
             assert isinstance(entry.content, InRoot)
             return replace(entry, source_id=entry.content.stand_in_id)
         try:
-            return self._store(path)
+            return self._store(path, old)
         except files.KeepsChanging:
             raise Refused(
                 f"{show(self._top + path)} is rewritten faster than it can be read",
@@ -297,10 +299,10 @@ class Scan:
         found.source_id = blob
         return found
 
-    def _store(self, path: bytes) -> Entry:
+    def _store(self, path: bytes, old: Entry | None) -> Entry:
         root = self._root
         entry, settled = files.store_file(
-            root.contents, root.algorithm, self._top + path, mapped=path in self._mapped
+            root.contents, root.algorithm, self._top + path, old, mapped=path in self._mapped
         )
         if not settled:
             self.findings.unsettled.add(path)

@@ -92,6 +92,12 @@ class Blobs:
             del self._pending[digest]
         make_durable(self._path, directories)
 
+    def size(self, digest: bytes) -> int:
+        for path in filter(None, (self._pending.get(digest), self._file(digest))):
+            with suppress(FileNotFoundError):
+                return os.path.getsize(path)
+        return 0
+
     def sizes(self) -> dict[bytes, int]:
         found = {digest: os.stat(path).st_blocks * 512 for digest, path in self._pending.items()}
         for directory in set(os.listdir(self._path)) - {"new"}:

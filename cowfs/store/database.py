@@ -3,6 +3,8 @@
 import mmap
 import os
 import shutil
+import subprocess
+import sys
 from contextlib import suppress
 from enum import Enum
 from functools import cache
@@ -14,6 +16,7 @@ from cowfs.errors import Damaged, Refused
 from cowfs.linux import make_durable, opened
 
 _READERS = 8192
+CORRUPT = (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.VersionMismatchError)
 
 
 class Table(Enum):
@@ -28,13 +31,35 @@ class Table(Enum):
     ANSWERS = b"answers"
     RUNS = b"runs"
     SESSIONS = b"sessions"
+    GENERATIONS = b"generations"
+
+
+# Run in a process of its own, since LMDB does not survive every damage that it meets.
+_READ_ALL = """
+import lmdb, sys
+env = lmdb.open(sys.argv[1], readonly=True, lock=False, max_dbs=32, lib_version=0)
+with env.begin() as txn:
+    for name in list(txn.cursor().iternext(values=False)):
+        for _ in txn.cursor(env.open_db(name, txn, create=False)):
+            pass
+"""
+
+
+def check_readable(store: str) -> None:
+    """Read the whole database, and raise Damaged if that fails."""
+    command = [sys.executable, "-P", "-c", _READ_ALL, f"{store}/database"]
+    if subprocess.run(command, stderr=subprocess.DEVNULL).returncode:
+        raise Damaged(f"the database in {store} is cut short or damaged")
 
 
 class Database:
-    def __init__(self, store: str, *, writable: bool, name: str | None = None) -> None:
+    def __init__(self, store: str, *, writable: bool, name: str | None = None, is_new: bool = False) -> None:
         self._store = store
         try:
             self.name = name or os.readlink(f"{store}/database")
+            # LMDB would take an empty file, or none, for a new database.
+            if not is_new and not os.path.getsize(f"{store}/{self.name}/data.mdb"):
+                raise Damaged(f"the database in {store} is empty")
             if writable:
                 # It is mapped, and on a full disk the first touch of a hole would be fatal.
                 with opened(f"{store}/{self.name}/lock.mdb", os.O_WRONLY | os.O_CREAT) as fd:
@@ -49,9 +74,13 @@ class Database:
                 mode=0o700,
                 lib_version=0,
             )
-        except (FileNotFoundError, lmdb.InvalidError, lmdb.CorruptedError) as error:
+            pages, size = self.env.info()["last_pgno"] + 1, os.path.getsize(f"{store}/{self.name}/data.mdb")
+            # A sound file can be that short too, if its last pages are free.
+            if writable and not name and size < pages * self.env.stat()["psize"]:
+                check_readable(store)
+            self.tables = {table: self.env.open_db(table.value, create=writable) for table in Table}
+        except (FileNotFoundError, *CORRUPT) as error:
             raise Damaged(f"the database in {store} cannot be opened: {error}") from error
-        self.tables = {table: self.env.open_db(table.value, create=writable) for table in Table}
         if writable:
             self.env.reader_check()
 
@@ -68,7 +97,7 @@ class Database:
 
     @classmethod
     def create(cls, store: str) -> "Database":
-        database = cls(store, writable=True, name=_new_directory(store))
+        database = cls(store, writable=True, name=_new_directory(store), is_new=True)
         database.env.sync(True)
         database.make_current()
         return database

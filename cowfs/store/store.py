@@ -14,11 +14,16 @@ from cowfs.linux import make_durable
 from cowfs.paths import show
 from cowfs.store import reserve
 from cowfs.store.blobs import Blobs
-from cowfs.store.database import Database
+from cowfs.store.database import CORRUPT, Database
 from cowfs.store.database import Table as Table
+from cowfs.store.seals import seal, unseal
 
-FORMAT = 1
+FORMAT = 2
+# Objects are checked by their names, and a wrong value in the other two only leads to no file.
+_UNSEALED = (Table.OBJECTS, Table.KEPT, Table.ROOT_PATHS)
 SMALL = 64 << 10
+# Large files are read and stored in pieces of this size.
+CHUNK = 1 << 20
 # Bounds the memory that objects take while they wait for a commit.
 _PENDING_LIMIT = 32 << 20
 
@@ -35,12 +40,15 @@ class Store:
         self.reserve = f"{path}/reserve"
         if writable and not os.path.exists(path):
             _create(path)
-        _check_format(path)
+        self.format = _format_of(path)
         self._database = Database(path, writable=True) if writable else Database.for_reading(path)
         self._blobs = Blobs(f"{path}/blobs")
         self._lock = threading.RLock()
         self._pending: dict[bytes, bytes] = {}
         self._pending_bytes = 0
+        self._deferred: dict[tuple[Table, bytes], bytes] = {}
+        # About how many bytes have been written since the store was opened.
+        self.added = 0
         if writable:
             self._blobs.tidy()
             self._database.tidy()
@@ -59,20 +67,51 @@ class Store:
         return True
 
     def record(self, table: Table, key: bytes) -> bytes | None:
+        """Raises Damaged if it is there and not what was written."""
+        value = self._raw(table, key)
+        if value is not None and table not in _UNSEALED and (value := unseal(key, value)) is None:
+            raise Damaged(damaged_record(table, key))
+        return value
+
+    def has(self, table: Table, key: bytes) -> bool:
+        return self._raw(table, key) is not None
+
+    def _raw(self, table: Table, key: bytes) -> bytes | None:
         database = self._database
-        with database.env.begin(db=database.tables[table]) as txn:
-            value: bytes | None = txn.get(key)
-        return self.record(table, key) if value is None and self.follow() else value
+        try:
+            with database.env.begin(db=database.tables[table]) as txn:
+                value: bytes | None = txn.get(key)
+        except CORRUPT as error:
+            raise Damaged(f"the database in {self._path} is damaged: {error}") from error
+        return self._raw(table, key) if value is None and self.follow() else value
 
     def items(self, table: Table, prefix: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        """Those whose keys start with `prefix`, in key order."""
+        """The records whose keys start with `prefix`, in key order, without those that are damaged."""
+        if table in _UNSEALED:
+            return self._raw_items(table, prefix)
+        found = ((key, unseal(key, value)) for key, value in self._raw_items(table, prefix))
+        return ((key, value) for key, value in found if value is not None)
+
+    def damaged(self, table: Table) -> list[tuple[bytes, bytes]]:
+        """The records that `items` leaves out, as they are stored."""
+        found = () if table in _UNSEALED else self._raw_items(table, b"")
+        return [(key, value) for key, value in found if unseal(key, value) is None]
+
+    def _raw_items(self, table: Table, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         database = self._database
-        with database.env.begin(db=database.tables[table]) as txn:
-            cursor = txn.cursor()
-            for key, value in cursor if cursor.set_range(prefix) else ():
-                if not key.startswith(prefix):
-                    return
-                yield key, value
+        try:
+            with database.env.begin(db=database.tables[table]) as txn:
+                cursor = txn.cursor()
+                for key, value in cursor if cursor.set_range(prefix) else ():
+                    if not key.startswith(prefix):
+                        return
+                    yield key, value
+        except CORRUPT as error:
+            raise Damaged(f"the database in {self._path} is damaged: {error}") from error
+
+    def defer(self, table: Table, key: bytes, value: bytes) -> None:
+        """Have the next commit write this record too. It never waits, so the event loop may call it."""
+        self._deferred[table, key] = value
 
     def records(self, table: Table, prefix: bytes = b"") -> list[bytes]:
         return [value for _, value in self.items(table, prefix)]
@@ -109,14 +148,26 @@ class Store:
             return self.put(first)
         digest, path = self._blobs.write(chain((first, second), chunks), origin)
         with self._lock:
+            self.added += os.path.getsize(path)
             self._blobs.add(digest, path)
         return digest
+
+    def size(self, digest: bytes) -> int:
+        """About the size of an object, or 0 if it is missing."""
+        small = self._pending.get(digest) or self._raw(Table.OBJECTS, digest)
+        return len(small) if small else self._blobs.size(digest)
 
     def commit(self, writes: Iterable[Write] = ()) -> None:
         """Make every object put so far durable, together with `writes`."""
         with self._lock:
+            deferred = self._deferred.copy()
             self._blobs.commit()
-            self._write(writes, sorted(self._pending.items()))
+            self._write(
+                [*((*key, value) for key, value in deferred.items()), *writes], sorted(self._pending.items())
+            )
+            self.added += self._pending_bytes
+            for key in deferred:
+                del self._deferred[key]
             self._pending = {}
             self._pending_bytes = 0
 
@@ -141,6 +192,7 @@ class Store:
         """Nobody may be about to refer to them. Files go first, which makes room for the rest."""
         with self._lock:
             small = []
+            self._deferred.clear()
             for digest in digests:
                 self._pending_bytes -= len(self._pending.pop(digest, b""))
                 self._blobs.delete(digest)
@@ -148,6 +200,14 @@ class Store:
             # In parts, so that each can reuse the pages that an earlier one freed.
             for start in range(0, len(small), 1000):
                 self.commit_anyway((Table.OBJECTS, digest, None) for digest in small[start : start + 1000])
+
+    def copy_database(self, directory: str) -> None:
+        with self._lock:
+            self._database.env.copy(directory)
+
+    def mark_migrated(self) -> None:
+        _write_format(self._path)
+        self.format = FORMAT
 
     def compact(self, *, dry_run: bool) -> int:
         """The bytes that it gives back to the disk; none if that is not worth a copy, or there is no room."""
@@ -168,7 +228,8 @@ class Store:
                     if value is None:
                         txn.delete(key, db=tables[table])
                     else:
-                        txn.put(key, value, db=tables[table])
+                        txn.put(key, value if table in _UNSEALED else seal(key, value), db=tables[table])
+                        self.added += len(value)
         except lmdb.Error as error:
             # LMDB reports a short write as an I/O error.
             if isinstance(error, lmdb.DiskError) or shutil.disk_usage(self._path).free < 1 << 20:
@@ -185,6 +246,10 @@ class Store:
         return data
 
 
+def damaged_record(table: Table, key: bytes) -> str:
+    return f"the record {show(key)} in the table of {table.value.decode()} is damaged"
+
+
 def _missing(digest: bytes) -> Damaged:
     return Damaged(f"the object {digest.hex()} is missing from the store")
 
@@ -194,14 +259,21 @@ def _create(path: str) -> None:
     shutil.rmtree(new := f"{path}.new", ignore_errors=True)
     os.makedirs(f"{new}/blobs/new")
     Database.create(new).env.close()
-    with open(f"{new}/format", "w") as file:
-        file.write(f"{FORMAT}\n")
-    make_durable(new, ["format", "blobs"])
+    make_durable(new, ["blobs"])
+    _write_format(new)
     os.rename(new, path)
     make_durable(path, ["..", "../.."])
 
 
-def _check_format(path: str) -> None:
+def _write_format(path: str) -> None:
+    with open(f"{path}/format.new", "w") as file:
+        file.write(f"{FORMAT}\n")
+    make_durable(path, ["format.new"])
+    os.rename(f"{path}/format.new", f"{path}/format")
+    make_durable(path)
+
+
+def _format_of(path: str) -> int:
     # A plain file, so that it can be read whatever a later format does to the database.
     try:
         with open(f"{path}/format", "rb") as file:
@@ -211,8 +283,9 @@ def _check_format(path: str) -> None:
             f"cannot tell the format of the store in {show(path)}: {error}",
             "restore its `format` file from a backup, or set COWFS_HOME to another directory",
         ) from error
-    if found != FORMAT:
+    if not 1 <= found <= FORMAT:
         raise Refused(
             f"the store in {show(path)} has format {found}, and this cowfs reads format {FORMAT}",
             "upgrade to a newer cowfs, or set COWFS_HOME to another directory; the store was not touched",
         )
+    return found

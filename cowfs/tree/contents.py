@@ -16,10 +16,11 @@ from cowfs.git.pool import Pool
 from cowfs.home import Home
 from cowfs.linux import open_without_symlinks
 from cowfs.paths import show
+from cowfs.store.store import CHUNK as CHUNK
 from cowfs.store.store import SMALL, Store, Table
-from cowfs.tree.entry import Content, Entry, InRoot, Stored, Written
+from cowfs.tree.entry import Content, Entry, InRoot, Stored, Written, object_of
+from cowfs.tree.revisions import put_revision
 
-CHUNK = 1 << 20
 # Whatever took the file's place, opening it must neither wait nor lead elsewhere.
 OPEN_IN_ROOT = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _EXTRACTED_LIMIT = 64
@@ -134,8 +135,10 @@ class Contents:
         # It may have been kept, and then changed, since we asked.
         return self.at_risk(content)
 
-    def put(self, algorithm: str, size: int, chunks: Iterable[bytes]) -> tuple[Stored, bytes]:
-        """Store a source file, and compute its git blob id on the way."""
+    def put(
+        self, algorithm: str, size: int, chunks: Iterable[bytes], earlier: Entry | None = None
+    ) -> tuple[Content, bytes]:
+        """Store a source file, and compute its git blob id on the way. It may share bytes with `earlier`."""
         hasher = blob_hasher(algorithm, size)
 
         def hashed() -> Iterator[bytes]:
@@ -143,7 +146,7 @@ class Contents:
                 hasher.update(chunk)
                 yield chunk
 
-        return Stored(self.store.put_chunks(hashed())), hasher.digest()
+        return put_revision(self.store, self.read, hashed(), earlier), hasher.digest()
 
     def keep(self, content: InRoot) -> bytes:
         """Store a file of the root. Raises Lost."""
@@ -168,7 +171,7 @@ class Contents:
         except OSError as error:
             raise Lost(content) if self.is_lost(content) else error from None
 
-    def as_source(self, entry: Entry, algorithm: str) -> Entry:
+    def as_source(self, entry: Entry, algorithm: str, earlier: Entry | None = None) -> Entry:
         """A file or symlink with its blob id known and its bytes safe. Raises Lost."""
         content = entry.content
         if entry.source_id:
@@ -177,7 +180,7 @@ class Contents:
             return replace(entry, source_id=content.blob)
         if isinstance(content, bytes):
             return replace(entry, source_id=blob_id(algorithm, entry.size, [content]))
-        stored, source_id = self.put(algorithm, entry.size, self.chunks(content, entry.size))
+        stored, source_id = self.put(algorithm, entry.size, self.chunks(content, entry.size), earlier)
         return replace(entry, content=stored, source_id=source_id)
 
     def _kept(self, content: InRoot) -> bytes | None:
@@ -216,6 +219,15 @@ class Contents:
             raise failure
         raise Lost(content)
 
+    def _read_extent(self, name: str, at: int, size: int) -> bytes:
+        if digest := object_of(name):
+            return self.store.read(digest, at, size)
+        fd = os.open(f"{self._home.workspaces}/{name}", os.O_RDONLY)
+        try:
+            return os.pread(fd, size, at)
+        finally:
+            os.close(fd)
+
     def _read_written(self, content: Written, offset: int, end: int) -> bytes:
         extents = content.extents
         index = bisect_right(extents, offset, key=_end)
@@ -224,11 +236,7 @@ class Contents:
             start, stop, name, at = extents[index] if index < len(extents) else (end, end, "", 0)
             if start <= offset:
                 stop = min(stop, end)
-                fd = os.open(f"{self._home.workspaces}/{name}", os.O_RDONLY)
-                try:
-                    parts.append(os.pread(fd, stop - offset, at + offset - start))
-                finally:
-                    os.close(fd)
+                parts.append(self._read_extent(name, at + offset - start, stop - offset))
                 index += 1
             elif offset < content.limit:
                 stop = min(start, end, content.limit)

@@ -46,8 +46,18 @@ class InRoot(Struct, array_like=True, frozen=True, gc=False, tag=1):
         return blake3(self.kept_key).digest(STAND_IN_LENGTH)
 
 
-# Start and end in the file, then the scratch file that holds those bytes, and the offset there.
+# Start and end in the file, then the scratch file or object that holds those bytes, and the offset there.
 Extent = tuple[int, int, str, int]
+
+
+def object_name(digest: bytes) -> str:
+    """How an extent names an object of the store."""
+    return "@" + digest.hex()
+
+
+def object_of(name: str) -> bytes | None:
+    """The digest of the object that an extent names, or None if it names a scratch file."""
+    return bytes.fromhex(name[1:]) if name.startswith("@") else None
 
 
 class Written(Struct, array_like=True, gc=False, tag=2):
@@ -124,3 +134,6 @@ class Generation(Struct, array_like=True, frozen=True):
     layout: Layout
     # For each repository, by its directory: the commit that the base stands on.
     commits: dict[bytes, bytes | None]
+    root: str = ""
+    # Ignored files that the workspace has since replaced were taken out of it, to save space.
+    thinned: bool = False

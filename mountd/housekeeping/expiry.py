@@ -13,10 +13,13 @@ from mountd.calls import Answer
 from mountd.context import Context
 from mountd.records import Operation, Place, Workspace
 from mountd.runs import Runs
+from mountd.unpublished import describe, unpublished
 
 Keys = set[tuple[Table, bytes]]
 # For each place, of those that no command asked for and no operation needs.
 _MAX_CAPTURES = 200
+# For each follower, of the rebases that it made by itself.
+_MAX_REBASES = 200
 _MAX_RUNS = 1000
 _ANSWER_SECONDS = 3600
 # So that its late events are still known for what they are.
@@ -33,6 +36,11 @@ class Expiry:
         self.workspaces: list[Workspace] = []
         self.runs: set[str] = set()
         self.roots: list[str] = []
+        self._now = now
+        # A line for each workspace with unpublished work that leaves the trash, or stays for that work.
+        self.removed: list[str] = []
+        self.spared: list[str] = []
+        self._spared_ids: set[str] = set()
         self._needed_roots: set[str] = set()
         self.collected = [self._trash(), self._generations(), self._runs(), self._roots()]
         for key, data in ctx.store.items(Table.ANSWERS):
@@ -40,9 +48,19 @@ class Expiry:
                 self.gone.add((Table.ANSWERS, key))
 
     def _trash(self) -> Collected:
-        expired = 0
-        for each in self._ctx.lineage.with_the_trash():
-            if each.trashed is not None and each.trashed <= self._before:
+        expired, all = 0, {each.id: each for each in self._ctx.lineage.with_the_trash()}
+        due = {
+            id: each for id, each in all.items() if each.trashed is not None and each.trashed <= self._before
+        }
+        works = {id: unpublished(self._ctx, each) for id, each in due.items() if each.trashed}
+        for id, work in works.items():
+            if work.only_in_git and not self._now:
+                self.spared.append(describe(self._ctx, due[id], work))
+                self._spare(id, all)
+        for each in all.values():
+            if each.id in due and each.id not in self._spared_ids:
+                if works.get(each.id):
+                    self.removed.append(describe(self._ctx, each, works[each.id]))
                 self.gone |= {(table, each.id.encode()) for table in (Table.WORKSPACES, Table.PLANS)}
                 expired += 1
             else:
@@ -50,15 +68,33 @@ class Expiry:
                 self._needed_roots.add(each.root)
         return Collected("trash", expired, 0)
 
+    def _spare(self, id: str, all: dict[str, Workspace]) -> None:
+        """With it stay its ancestors and what was discarded together with them, since `undo` needs those."""
+        operations = [each for each in self._ctx.history.operations(all[id]) if each.kind == "discard"]
+        while id in all:
+            self._spared_ids.add(id)
+            for operation in operations:
+                if id in operation.workspaces and not operation.undone:
+                    self._spared_ids.update([operation.id, *operation.workspaces])
+            id = all[id].parent
+
     def _generations(self) -> Collected:
         store, before = self._ctx.store, len(self.gone)
         places: dict[str, Place] = {each.id: each for each in self._ctx.lineage.roots()}
         places |= {each.id: each for each in self.workspaces}
         under_way = {each.unresolved.operation for each in places.values() if each.unresolved}
-        for key, data in store.items(Table.OPERATIONS):
-            operation = msgspec.msgpack.decode(data, type=Operation)
+        under_way |= self._spared_ids
+        operations = {
+            k: msgspec.msgpack.decode(data, type=Operation) for k, data in store.items(Table.OPERATIONS)
+        }
+        rebases, surplus = Counter[str](), set()
+        for key, operation in sorted(operations.items(), key=lambda item: -item[1].started):
+            is_a_followers = operation.automatic and operation.kind == "rebase"
+            rebases[operation.target] += is_a_followers
+            if is_a_followers and rebases[operation.target] > _MAX_REBASES:
+                surplus.add(operation.id)
             is_recent = operation.started > self._before and operation.target in places
-            if operation.id in under_way or is_recent:
+            if operation.id in under_way or (is_recent and operation.id not in surplus):
                 self._needed_roots.add(key.decode().partition("/")[0])
             else:
                 self.gone.add((Table.OPERATIONS, key))
@@ -67,10 +103,11 @@ class Expiry:
             event, (root, place, _) = msgspec.msgpack.decode(data, type=Event), key.decode().split("/")
             captures[place] += event.automatic
             is_lasting = event.kind == "fork" or (event.kind == "capture" and not event.automatic)
+            is_lasting = is_lasting or event.operation in self._spared_ids
             is_recent = event.time > self._before and not (
                 event.automatic and captures[place] > _MAX_CAPTURES
             )
-            if place in places and (is_lasting or is_recent):
+            if place in places and (is_lasting or is_recent) and event.operation not in surplus:
                 self._needed_roots.add(root)
             else:
                 self.gone.add((Table.LOG, key))
@@ -101,7 +138,7 @@ class Expiry:
         for root in ctx.lineage.roots():
             # `cowfs git` may have made commits there.
             has_history = os.path.exists(ctx.home.private_git(root.id))
-            if has_history or root.unresolved or ctx.store.record(Table.PLANS, root.id.encode()):
+            if has_history or root.unresolved or ctx.store.has(Table.PLANS, root.id.encode()):
                 self._needed_roots.add(root.id)
         needed = self._needed_roots.union(*map(ctx.lineage.part_ids, self._needed_roots))
         self.roots = [root.id for root in ctx.lineage.roots() if root.id not in needed]

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from cowfs.fuse import mounting
@@ -10,6 +10,7 @@ from cowfs.fuse.liveness import LOCK_FILE
 from cowfs.git.repacking import repack
 from cowfs.linux import disk_use, mounts
 from cowfs.overlay.journal import SYNCED_FILE, segment_of
+from cowfs.overlay.needs import Needs, hollow_out
 from cowfs.paths import within
 from cowfs.protocol.results import Collected
 from mountd.context import Context
@@ -35,17 +36,29 @@ def scratch_files(ctx: Context) -> list[str]:
     return [f"{id}/{name}" for id in os.listdir(top) for name in os.listdir(f"{top}/{id}")]
 
 
-def unneeded_scratch(
-    ctx: Context, files: list[str], workspaces: list[Workspace], roots: Collection[str], needed: set[str]
-) -> Iterator[str]:
+def free_scratch(
+    ctx: Context,
+    files: list[str],
+    workspaces: list[Workspace],
+    roots: Collection[str],
+    needs: Needs,
+    dry_run: bool,
+) -> Collected:
     """Of a workspace that is gone, only what its descendants and their generations still read stays."""
-    segments = {each.id: each.segment for each in workspaces}
+    segments, unneeded, freed = {each.id: each.segment for each in workspaces}, [], list[int]()
     for file in files:
         id, _, name = file.partition("/")
-        segment = segment_of(name)
-        is_own = id in segments and (name in _OWN or (segment is not None and segment >= segments[id]))
-        if not is_own and id not in roots and file not in needed:
-            yield f"{ctx.home.workspaces}/{file}"
+        segment, path = segment_of(name), f"{ctx.home.workspaces}/{file}"
+        if id in roots or (
+            id in segments and (name in _OWN or (segment is not None and segment >= segments[id]))
+        ):
+            continue
+        if file not in needs:
+            unneeded.append(path)
+        elif not os.path.isdir(path) and name not in _OWN:
+            freed += filter(None, [hollow_out(path, needs[file], dry_run=dry_run)])
+    removed = remove("scratch files", unneeded, dry_run=dry_run)
+    return Collected(removed.name, removed.count + len(freed), removed.bytes + sum(freed))
 
 
 def remove_empty_directories(top: str, besides: Collection[str]) -> None:

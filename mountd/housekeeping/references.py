@@ -10,17 +10,23 @@ from msgspec.structs import astuple, replace
 
 from cowfs.errors import Damaged, Fault
 from cowfs.fuse import liveness
+from cowfs.overlay.needs import Needs, need, need_whole
 from cowfs.overlay.overlay import Overlay
 from cowfs.protocol import provider as calls
 from cowfs.protocol.results import Event
-from cowfs.store.store import Table
-from cowfs.tree.entry import Content, Entry, Generation, InRoot, Stored, Written
+from cowfs.store.store import Table, damaged_record
+from cowfs.tree.entry import Content, Entry, Generation, InRoot, Stored, Written, object_of
 from cowfs.tree.trees import decode_tree
 from mountd.context import Context
 from mountd.records import Operation, Pending, Root, Workspace
 from mountd.runs import Runs
 
-_RECORDS = {Table.ROOTS: Root, Table.WORKSPACES: Workspace, Table.OPERATIONS: Operation, Table.PLANS: Pending}
+RECORDS: dict[Table, type] = {
+    Table.ROOTS: Root,
+    Table.WORKSPACES: Workspace,
+    Table.OPERATIONS: Operation,
+    Table.PLANS: Pending,
+}
 _ANSWER_TIMEOUT = 5
 
 
@@ -40,25 +46,30 @@ class References:
         self._opened: set[bytes] = set()
         self.objects: set[bytes] = set()
         self.kept: set[bytes] = set()
-        self.scratch: set[str] = set()
+        self.scratch: Needs = {}
+        self.generations: set[bytes] = set()
         # By what refers to it: what cannot be read, and so may refer to anything.
         self.damage: list[tuple[str, Damaged]] = []
 
     def of_records(self, gone: Callable[[Table, bytes], bool] = lambda table, key: False) -> None:
         """Blocks."""
         store = self._ctx.store
-        for table, kind in _RECORDS.items():
+        # What a damaged operation or event referred to is history that nothing can reach any more.
+        for table in (Table.WORKSPACES, Table.PLANS):
+            self.damage += [
+                ("a workspace", Damaged(damaged_record(table, key))) for key, _ in store.damaged(table)
+            ]
+        for table, kind in RECORDS.items():
             for key, data in list(store.items(table)):
                 if not gone(table, key):
-                    record = self._decoded(table, key, data, kind)
-                    self._entries(_owner(record, key), _entries_in(record))
+                    record: object = msgspec.msgpack.decode(data, type=kind)
+                    self._entries(_owner(record, key), entries_in(record))
                     if isinstance(record, Pending):
                         self._generation(_owner(record, key), record.generation)
         for key, data in list(store.items(Table.LOG)):
-            if not gone(Table.LOG, key) and isinstance(
-                event := self._decoded(Table.LOG, key, data, Event), Event
-            ):
-                self._generation(f"the generation {event.generation[:12]}", event.generation)
+            if not gone(Table.LOG, key):
+                id = msgspec.msgpack.decode(data, type=Event).generation
+                self._generation(f"the generation {id[:12]}", id)
         for run in (each.run for each in Runs.stored(store)):
             for generation in filter(
                 None, () if gone(Table.RUNS, run.id.encode()) else (run.before, run.after)
@@ -69,23 +80,18 @@ class References:
                 self._entries(f"the root {id}", iter([tree]))
 
     def of_live(self, workspace: Workspace, live: Live) -> None:
-        self.scratch |= live.files
+        need_whole(self.scratch, live.files)
         for entry in live.entries:
             if entry.is_dir:
                 self._entries(workspace.name, iter([entry]))
             else:
                 self._content(entry.content)
 
-    def _decoded(self, table: Table, key: bytes, data: bytes, kind: type) -> object:
-        try:
-            return msgspec.msgpack.decode(data, type=kind)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            self.damage.append((table.value.decode(), Damaged(f"the record {key!r} is damaged: {error}")))
-            return None
-
     def _generation(self, owner: str, id: str) -> None:
-        if (data := self._open(owner, bytes.fromhex(id))) is not None:
-            self._entries(owner, _entries_in(msgspec.msgpack.decode(data, type=Generation)))
+        self.generations.add(key := id.encode())
+        # Each time, since a generation that was thinned can be stored whole again.
+        for data in self._ctx.store.records(Table.GENERATIONS, key):
+            self._entries(owner, entries_in(msgspec.msgpack.decode(data, type=Generation)))
 
     def _open(self, owner: str, digest: bytes) -> bytes | None:
         if digest in self._opened:
@@ -113,7 +119,8 @@ class References:
 
     def _content(self, content: Content) -> None:
         if type(content) is Written:
-            self.scratch.update(file for _, _, file, _ in content.extents)
+            need(self.scratch, content)
+            self.objects.update(filter(None, (object_of(name) for _, _, name, _ in content.extents)))
             content = content.lower
         if type(content) is Stored:
             self.objects.add(content.digest)
@@ -125,13 +132,14 @@ def _owner(record: object, key: bytes) -> str:
     return record.name if isinstance(record, Workspace) else f"{type(record).__name__.lower()} {key.decode()}"
 
 
-def _entries_in(value: object) -> Iterator[Entry]:
+def entries_in(value: object) -> Iterator[Entry]:
+    """Every entry that a record holds, however deep."""
     if isinstance(value, Entry):
         yield value
     elif isinstance(value, msgspec.Struct | list | tuple | dict):
         parts = astuple(value) if isinstance(value, msgspec.Struct) else value
         for part in parts.values() if isinstance(parts, dict) else parts:
-            yield from _entries_in(part)
+            yield from entries_in(part)
 
 
 async def live_references(ctx: Context, workspace: Workspace, *, hangs: bool) -> Live:

@@ -30,7 +30,7 @@ async def status(ctx: Context, request: GetDaemon) -> Daemon:
     providers = [
         Provider(each.name, p.pid, as_path(each.path), counts[id]) for id, (each, p) in running.items()
     ]
-    unfinished = [each for each in ctx.lineage.places() if ctx.store.record(Table.PLANS, each.id.encode())]
+    unfinished = [each for each in ctx.lineage.places() if ctx.store.has(Table.PLANS, each.id.encode())]
     return Daemon(os.getpid(), providers, ctx.upgrades.code, [as_path(each.path) for each in unfinished])
 
 

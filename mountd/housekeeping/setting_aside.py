@@ -1,0 +1,77 @@
+"""Putting the state directory's contents under `damaged/`, where nothing of cowfs's deletes them."""
+
+import glob
+import os
+import shlex
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from cowfs.home import Home
+from cowfs.linux import check, libc, opened
+from cowfs.paths import show
+from cowfs.store.store import Store
+from mountd import record_copies
+from mountd.records import Workspace
+
+_PARTS = ("store", "workspaces", "pools", "records", "runs")
+
+
+def copy_aside(home: Home, store: Store) -> Home:
+    """A copy of everything as it is now. Apart from the database it is hard links, which take no space."""
+    aside = _new_place(home)
+
+    def link(source: str, target: str) -> None:
+        (shutil.copy2 if os.path.dirname(source) == home.records else os.link)(source, target)
+
+    skipped = shutil.ignore_patterns("database", "database-*", "reserve", "*.sock")
+    for part in _PARTS:
+        if os.path.isdir(source := f"{home.path}/{part}"):
+            ignore = skipped if part == "store" else shutil.ignore_patterns("*.sock")
+            shutil.copytree(source, f"{aside.path}/{part}", symlinks=True, ignore=ignore, copy_function=link)
+    os.mkdir(f"{aside.store}/database")
+    store.copy_database(f"{aside.store}/database")
+    _finish(home, aside)
+    return aside
+
+
+def set_the_store_aside(home: Home) -> list[str]:
+    """For a database that cannot be read at all. Returns what to tell the user."""
+    aside = _new_place(home)
+    # The store last: until it has gone, no mountd starts and takes the rest for garbage.
+    for part in reversed(_PARTS):
+        if os.path.lexists(source := f"{home.path}/{part}"):
+            os.rename(source, f"{aside.path}/{part}")
+    _finish(home, aside)
+    lines = [
+        f"the database cannot be read, so all workspaces were moved to {show(aside.path)}",
+        "names and small files were in the database; large files are in store/blobs and workspaces/*/data-*",
+    ]
+    ids = os.listdir(aside.workspaces) if os.path.isdir(aside.workspaces) else []
+    return lines + [line for id in sorted(ids) for line in where_the_commits_are(aside, id)]
+
+
+def where_the_commits_are(aside: Home, id: str) -> list[str]:
+    copy = record_copies.read(aside, id)
+    name = copy.name if isinstance(copy, Workspace) else id
+    refs = [f"{source}:refs/rescued/{name}/{source.removeprefix('refs/')}" for source in ("refs/*", "HEAD")]
+    heads = sorted(glob.glob(f"{glob.escape(aside.private_git(id))}/*/HEAD"))
+    commands = (shlex.join(["git", "fetch", show(os.path.dirname(head)), *refs]) for head in heads)
+    return [f"the commits of {name} are safe: run `{command}` in the checkout" for command in commands]
+
+
+def _new_place(home: Home) -> Home:
+    os.makedirs(home.damaged, exist_ok=True)
+    return Home(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-"), dir=home.damaged))
+
+
+def _finish(home: Home, aside: Home) -> None:
+    """Its repositories borrow from its own pools, since gc may take the originals."""
+    for file in Path(aside.workspaces).glob("*/git/**/objects/info/alternates"):
+        text = file.read_bytes().replace(os.fsencode(home.pools("")), os.fsencode(aside.pools("")))
+        # Its other name is in a repository that is in use.
+        file.unlink()
+        file.write_bytes(text)
+    with opened(aside.path) as fd:
+        check(libc.syncfs(fd))

@@ -1,0 +1,75 @@
+"""Whether the bytes that an entry names are there and are what was written. It blocks."""
+
+import os
+
+from blake3 import blake3
+
+from cowfs.errors import Damaged, Fault
+from cowfs.store.store import Table
+from cowfs.tree.contents import CHUNK, blob_id
+from cowfs.tree.entry import Content, InRoot, Stored, Written, object_of
+from mountd.context import Context
+
+
+class Verdicts:
+    """Each method returns what is wrong, or None. An object is read only once."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        # By object or git blob.
+        self.known: dict[bytes, str | None] = {}
+
+    def on_content(self, content: Content) -> str | None:
+        if isinstance(content, Written):
+            ends: dict[str, int] = {}
+            for start, stop, name, at in content.extents:
+                ends[name] = max(ends.get(name, 0), at + stop - start)
+            problems = (self._on_extents(name, end) for name, end in ends.items())
+            return next(filter(None, problems), None) or self.on_content(content.lower)
+        if isinstance(content, Stored):
+            return self.on_object(content.digest)
+        if isinstance(content, InRoot):
+            kept = None if content.blob else self._ctx.store.record(Table.KEPT, content.kept_key)
+            return self._on_git_blob(content) if content.blob else self.on_object(kept) if kept else None
+        return None
+
+    def on_object(self, digest: bytes) -> str | None:
+        if digest not in self.known:
+            hasher, offset = blake3(), 0
+            try:
+                while chunk := self._ctx.store.read(digest, offset, 16 * CHUNK):
+                    hasher.update(chunk)
+                    offset += len(chunk)
+                    if len(chunk) < 16 * CHUNK:
+                        break
+                is_whole = hasher.digest() == digest
+                self.known[digest] = (
+                    None if is_whole else f"the object {digest.hex()} in the store is damaged"
+                )
+            except Damaged as damage:
+                self.known[digest] = damage.cause
+        return self.known[digest]
+
+    def _on_extents(self, name: str, end: int) -> str | None:
+        if digest := object_of(name):
+            return self.on_object(digest)
+        path = f"{self._ctx.home.workspaces}/{name}"
+        return (
+            None
+            if os.path.exists(path) and os.path.getsize(path) >= end
+            else f"{path} is missing or cut short"
+        )
+
+    def _on_git_blob(self, content: InRoot) -> str | None:
+        if content.blob not in self.known:
+            algorithm = "sha1" if len(content.blob) == 20 else "sha256"
+            pool = self._ctx.contents.pool(content.root, algorithm)
+            try:
+                with pool.extract(content.blob, self._ctx.home.temporary) as file:
+                    file.seek(0)
+                    found = blob_id(algorithm, content.size, iter(lambda: file.read(CHUNK), b""))
+                damage = f"git object {content.blob.hex()} is damaged in {pool.path}"
+                self.known[content.blob] = None if found == content.blob else damage
+            except Fault as error:
+                self.known[content.blob] = error.cause
+        return self.known[content.blob]
