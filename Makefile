@@ -3,9 +3,13 @@ BIN := $(CURDIR)/.venv/bin
 SYSTEM := fuse3 libfuse3-dev pkg-config gcc libc6-dev git bubblewrap python3 python3-dev python3-venv
 # The real tools that the tests run in a mount.
 TOOLS := cargo:cargo golang-go:go nodejs:node npm:npm cmake:cmake meson:meson ninja-build:ninja git-lfs \
-	e2fsprogs vim:vim rsync sqlite3:sqlite3 inotify-tools
+	e2fsprogs vim:vim rsync sqlite3:sqlite3 inotify-tools openssh-client
+# Where AppArmor keeps user namespaces from ordinary users, as on Ubuntu 24.04, the tests run as root.
+RESTRICTED := $(shell [ "$$(id -u)" != 0 ] && cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)
+AS_ROOT := sudo -E env "PATH=$$PATH" PYTHONDONTWRITEBYTECODE=1 HYPOTHESIS_STORAGE_DIRECTORY=/tmp/cowfs-hypothesis
+PYTEST := $(if $(filter 1,$(RESTRICTED)),$(AS_ROOT) "$(BIN)/pytest" -p no:cacheprovider,"$(BIN)/pytest")
 
-.PHONY: setup system tools compiled demo test lint check-install test-hosts soak bench conformance lock
+.PHONY: setup system tools compiled demo test test-newest lint check-install test-hosts soak bench conformance lock
 
 setup: .venv/installed
 
@@ -37,7 +41,10 @@ compiled: setup
 	@"$(BIN)/python" -m compileall -q cowfs mountd qualification
 
 test: .venv/test-inputs compiled
-	"$(BIN)/pytest" -q -n 4 --dist worksteal $(ARGS)
+	$(PYTEST) -q -n 4 --dist worksteal $(ARGS)
+
+test-newest: .venv/test-inputs compiled
+	scripts/test-newest $(PYTEST)
 
 lint: setup
 	"$(BIN)/ruff" check .
@@ -51,7 +58,7 @@ check-install: setup
 test-hosts: .venv/test-inputs
 	npm install --silent --no-fund --no-audit --ignore-scripts --prefix .venv/hosts \
 		@anthropic-ai/claude-code@latest @openai/codex@latest
-	TMPDIR=/var/tmp "$(BIN)/pytest" -qs tests/real_hosts.py $(ARGS)
+	TMPDIR=/var/tmp $(PYTEST) -qs tests/real_hosts.py $(ARGS)
 
 soak: .venv/test-inputs compiled
 	"$(BIN)/pytest" -qs tests/soak.py

@@ -87,3 +87,12 @@ def test_a_person_at_a_terminal_is_simply_asked(box):
     kinds = [event["kind"] for event in box.json("log", "w")["events"]]
     assert kinds[:3] == ["publish", "grant", "refusal"]
     assert at_a_terminal(box, "", "undo")[0] == 0 and files_of(box.root) == {}
+
+
+def test_a_hold_names_each_file_that_git_clean_took(box):
+    box.commit({".gitignore": ".env\ndata\nbuild\n"})
+    box.write(dict.fromkeys(["one", "two", "later", ".env", "data/set", "build/old", "build/kept"], "x"))
+    box.sh("git clean -qfdx -e build/kept", box.fork("w", "--keep-all"))
+    box.sh("git add later; git commit -qm later")
+    held = box.json("publish", "w", "--include-ignored", code=1)
+    assert {reason.rpartition(" ")[2] for reason in held["reasons"]} == {"one", "two", ".env", "data/set"}

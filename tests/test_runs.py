@@ -127,6 +127,9 @@ async def test_the_mcp_server(box):
             assert (await call("logs", run=run))["output"] == "new\n"
             assert "+new" in (await call("diff", name="w"))["patch"]
             assert "is held" in await call("publish", name="w")
+            assert "`publish_branch`" in await call("publish", name="w", paths=["text"], branch="b")
+            assert "no argument 'dry_run'" in await call("discard", name="w", dry_run=True)
+            assert (box.root / "text").read_text() == "old\n"
             await call("publish", name="w", paths=["text"], check="echo noise; grep new text")
     assert (box.root / "text").read_text() == "new\n"
 

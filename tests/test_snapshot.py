@@ -294,3 +294,9 @@ def test_new_rules_reach_every_file_that_they_can_change(box):
     assert box.changes() == {".gitignore": "modified"}
     box.write({"clean/b.log": "edit", "clean/new.c": "x", "mixed/a.o": "edit"}, mount)
     assert box.changes() == dict.fromkeys([".gitignore", "clean/b.log", "mixed/a.o"], "modified")
+
+
+def test_an_ignored_clone_that_shares_the_roots_objects_is_not_lost(box):
+    box.commit({".gitignore": "clone\n", ".cowfs.toml": "keep_budget_mb = 0"})
+    box.sh("git clone -q . clone")
+    assert box.sh("git -C clone fsck; git -C clone log --format=%s", box.fork()) == "change\n"

@@ -30,7 +30,8 @@ class InRoot(Struct, array_like=True, frozen=True, gc=False, tag=1):
 
     def matches(self, found: os.stat_result) -> bool:
         return (
-            found.st_ctime_ns == self.ctime
+            # git never rewrites an object, and the pool's own link to one moves its ctime.
+            (found.st_ctime_ns == self.ctime or b"/.git/objects/" in self.path)
             and found.st_ino == self.inode
             and found.st_mtime_ns == self.mtime
             and found.st_size == self.size
