@@ -9,7 +9,7 @@ RESTRICTED := $(shell [ "$$(id -u)" != 0 ] && cat /proc/sys/kernel/apparmor_rest
 AS_ROOT := sudo -E env "PATH=$$PATH" PYTHONDONTWRITEBYTECODE=1 HYPOTHESIS_STORAGE_DIRECTORY=/tmp/cowfs-hypothesis
 PYTEST := $(if $(filter 1,$(RESTRICTED)),$(AS_ROOT) "$(BIN)/pytest" -p no:cacheprovider,"$(BIN)/pytest")
 
-.PHONY: setup system tools compiled demo test test-newest lint check-install test-hosts soak bench conformance lock
+.PHONY: setup system tools compiled namespaces demo test test-newest lint check-install test-hosts soak bench conformance lock
 
 setup: .venv/installed
 
@@ -40,7 +40,10 @@ tools: setup
 compiled: setup
 	@"$(BIN)/python" -m compileall -q cowfs mountd qualification
 
-test: .venv/test-inputs compiled
+namespaces: setup
+	@bwrap --dev-bind / / true || { "$(BIN)/cowfs" doctor | grep -A1 namespaces; exit 1; }
+
+test: .venv/test-inputs compiled namespaces
 	$(PYTEST) -q -n 4 --dist worksteal $(ARGS)
 
 test-newest: .venv/test-inputs compiled

@@ -28,10 +28,9 @@ def test_no_hook_that_is_named_in_config_runs(box):
 
 
 def test_a_root_with_reftable(box):
-    box.sh("git init -q --ref-format=reftable")
-    box.commit({"a": "base\n"})
+    box.sh("git init -q --ref-format=reftable; echo base > a; git add a; git commit -qm base")
     box.sh("git switch -qc side; echo side > a; git commit -qam side; git switch -q main")
-    box.commit({"a": "main\n"})
+    box.sh("echo main > a; git commit -qam main")
     box.write({"new": "new"}, box.fork())
     box.sh("! git cherry-pick side")
     assert "cherry-pick" in box.refused("publish", "w")
