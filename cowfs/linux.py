@@ -18,7 +18,7 @@ RENAME_EXCHANGE = 2
 
 libc = ctypes.CDLL(None, use_errno=True)
 _FICLONE = 0x40049409
-_AT_FDCWD = -100
+AT_FDCWD = -100
 _STATX_INO_BTIME = 0x900
 _STATX_DONT_SYNC = 0x4000
 _OPENAT2, _RESOLVE_NO_SYMLINKS = 437, 4
@@ -47,7 +47,7 @@ def opened(path: str | bytes, flags: int = os.O_RDONLY, dir_fd: int | None = Non
 
 def open_without_symlinks(path: bytes, flags: int) -> int:
     """Open an absolute path. A symlink on the way to it raises NotADirectoryError and is not followed."""
-    fd: int = libc.syscall(_OPENAT2, _AT_FDCWD, path, _open_how(flags), _OPEN_HOW_SIZE)
+    fd: int = libc.syscall(_OPENAT2, AT_FDCWD, path, _open_how(flags), _OPEN_HOW_SIZE)
     if fd < 0 and ctypes.get_errno() in (errno.ENOSYS, errno.EPERM):
         return _open_name_by_name(path, flags)
     if fd < 0 and ctypes.get_errno() == errno.ELOOP:
@@ -168,7 +168,7 @@ def disk_use(path: str, *, own_only: bool = False) -> int:
 def directory_identity(path: bytes) -> tuple[int, int]:
     """Inode and birth time: a new directory often gets the inode of the one just deleted."""
     buffer = ctypes.create_string_buffer(256)
-    check(libc.statx(_AT_FDCWD, path, 0, _STATX_INO_BTIME, buffer), path)
+    check(libc.statx(AT_FDCWD, path, 0, _STATX_INO_BTIME, buffer), path)
     inode, seconds, nanoseconds = struct.unpack_from("=32xQ40xqI", buffer)
     return inode, seconds * 10**9 + nanoseconds
 
@@ -185,7 +185,7 @@ def stamp(path: bytes) -> tuple[int, int, int] | None:
 def device_and_inode(path: bytes) -> tuple[int, int]:
     """What identifies a file, from the kernel's cache, so that a mount that hangs does no harm."""
     buffer = ctypes.create_string_buffer(256)
-    check(libc.statx(_AT_FDCWD, path, _STATX_DONT_SYNC, _STATX_INO_BTIME, buffer), path)
+    check(libc.statx(AT_FDCWD, path, _STATX_DONT_SYNC, _STATX_INO_BTIME, buffer), path)
     inode, major, minor = struct.unpack_from("=32xQ96xII", buffer)
     return os.makedev(major, minor), inode
 

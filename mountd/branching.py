@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cowfs.commits import branch
 from cowfs.commits.inherited import Inheritance
+from cowfs.commits.left_out import left_out
 from cowfs.errors import Conflicted, Refused
 from cowfs.git.objects import Objects, objects_of
 from cowfs.git.repository import Repository
@@ -61,9 +62,9 @@ def hand_over(
             if each.deliver:
                 each.deliver(taking_back)
         taking_back.pop_all()
-    if left_out := [path for each in branches for path in each.left_out]:
+    if paths := [path for each in branches for path in each.left_out]:
         warnings.append(
-            f"the branch may not build: it lacks the edits to {listed(left_out)}, "
+            f"the branch may not build: it lacks the edits to {listed(paths)}, "
             "which were uncommitted in the parent or which git is told to skip"
         )
     return branches, warnings
@@ -109,20 +110,16 @@ def _build(
             raise Refused(f"the branch {show(name)} has commits that {child.name} lacks", "name a new branch")
         warnings.append(f"this replaces {old[:12].decode()}, which {child.name} published there before")
     is_excluded = ctx.left_out(child) or (lambda _: False)
-    lacking = (join(top, path) for path in branch.left_out(objects, inheritance, tree, tip))
-    left_out = [path for path in lacking if not is_excluded(path)]
-    hidden = (
-        {join(top, path) for path in inheritance.private.marked(inheritance.private.index)}
-        if left_out
-        else set()
-    )
+    lacking = [join(top, path) for path in left_out(objects, inheritance, tree, tip)]
+    lacking = [path for path in lacking if not is_excluded(path)]
+    hidden = inheritance.private.marked(inheritance.private.index) if lacking else {}
     return Branch(
         key,
         tip,
         head,
         reporting.commits(objects.commits(tip, inheritance.commit)),
-        left_out,
-        changed == own and changed.isdisjoint(hidden),
+        lacking,
+        changed == own and local.isdisjoint(hidden),
         unsigned,
         None if tip == old else partial(branch.deliver, objects, inheritance.private, parent, ref, tip, old),
     )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from cowfs.errors import Conflicted, Refused
 from cowfs.git.objects import objects_of
 from cowfs.git.program import GitFailed
+from cowfs.git.tips import head_of
 from cowfs.merge.plan import Plan
 from cowfs.merge.trees import merge_trees
 from cowfs.paths import show, within
@@ -168,7 +169,7 @@ def _own_commits(ctx: Context, child: Workspace) -> list[Commit]:
         repository = ctx.git.repository(child, record)
         # The files are published whatever state the workspace has left its repository in.
         with suppress(GitFailed):
-            if (head := repository.commit("HEAD")) != record.base.commit:
+            if (head := head_of(record.git_dir)) != record.base.commit:
                 with objects_of(repository) as objects:
                     found += reporting.commits(objects.commits(head, record.base.commit))
     return found

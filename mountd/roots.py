@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import ExitStack
 from functools import partial
 from stat import S_IFDIR
 
@@ -18,13 +19,13 @@ from cowfs.protocol.streams import explain
 from cowfs.root.keeper import default_budget
 from cowfs.root.reader import Reader
 from cowfs.root.scan import Surroundings
+from cowfs.root.sources import SourceFiles
 from cowfs.root.watcher import Watcher
 from cowfs.settings import load_settings
 from cowfs.store.store import Write
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot
 from cowfs.tree.trees import Trees
-from mountd.calls import CALL
 from mountd.lineage import Lineage
 from mountd.locks import Locks
 from mountd.records import Root, Workspace
@@ -37,7 +38,7 @@ _DRAIN_PAUSE = 0.02
 _UNWATCHED_PAUSE = 60
 _PAUSE_WITHOUT_WATCHES = 5
 # Source files get their watches in batches, once the command that made the walk has had its answer.
-_WATCH_DELAY, _WATCH_BATCH = 0.2, 1000
+_WATCH_DELAY, _WATCH_BATCH = 0.1, 1000
 
 
 class Roots:
@@ -60,6 +61,7 @@ class Roots:
         self._watching: dict[str, trio.CancelScope] = {}
         self._changed: dict[str, trio.Event] = {}
         self._keeping: dict[str, trio.CancelScope] = {}
+        self._tending: dict[str, trio.CancelScope] = {}
 
     def reader(self, root: Root) -> Reader:
         if root.id not in self._readers:
@@ -76,10 +78,11 @@ class Roots:
         return {id: reader.tree for id, reader in dict(self._readers).items() if reader.tree}
 
     def forget(self, id: str) -> None:
-        for scopes in (self._keeping, self._watching):
+        for scopes in (self._keeping, self._tending, self._watching):
             if id in scopes:
                 scopes.pop(id).cancel()
-        self._readers.pop(id, None)
+        if reader := self._readers.pop(id, None):
+            reader.sources.close()
         self._contents.forget(id)
 
     def repositories(self, root: Root) -> dict[bytes, Repository]:
@@ -130,23 +133,29 @@ class Roots:
         if not os.path.isdir(root.path):
             raise Refused(f"the root {show(root.path)} is gone", "move it back; its workspaces are safe")
         reader = self.reader(root)
-        exclude, earlier = load_settings(root.path).exclude, reader.tree
+        exclude, earlier, walks = load_settings(root.path).exclude, reader.tree, reader.walks
         tree: Entry = await trio.to_thread.run_sync(partial(reader.scan, exclude, suspects, lazy=lazy))
         if tree != earlier:
             self._signal(root.id)
-        if len(reader.sources.waiting) > _WATCH_BATCH // 4 and reader.root.watcher.is_watching:
-            self._nursery.start_soon(self._watch_sources, root.id, reader)
+        if reader.walks != walks and not reader.root.watcher.has_lost_track:
+            if earlier_task := self._tending.get(root.id):
+                earlier_task.cancel()
+            self._tending[root.id] = trio.CancelScope()
+            self._nursery.start_soon(self._tend, reader.sources, self._tending[root.id])
         return replace(root, tree=tree, unsettled=sorted(reader.unsettled))
 
-    async def _watch_sources(self, id: str, reader: Reader) -> None:
-        """Spares the next scan that work."""
-        CALL.set(None)
-        await trio.sleep(_WATCH_DELAY)
-        while reader.sources.waiting:
-            async with self._locks.hold(id):
-                if self._readers.get(id) is not reader:
-                    return
-                await trio.to_thread.run_sync(reader.sources.watch_some, _WATCH_BATCH)
+    async def _tend(self, sources: SourceFiles, scope: trio.CancelScope) -> None:
+        """From one walk to the next, spare each scan the work of watching the source files."""
+        with scope, ExitStack() as stack:
+            await trio.sleep(_WATCH_DELAY)
+            while sources.waiting:
+                await trio.to_thread.run_sync(sources.catch_up, _WATCH_BATCH)
+            if (events := await trio.to_thread.run_sync(sources.events)) is not None:
+                stack.callback(os.close, events)
+                while sources.has_events:
+                    await trio.lowlevel.wait_readable(events)
+                    await trio.to_thread.run_sync(sources.catch_up, _WATCH_BATCH)
+                    await trio.sleep(_WATCH_DELAY)
 
     def _joined(self, root: Root, parts: dict[bytes, Root]) -> Root:
         tree = {prefix: part.tree for prefix, part in parts.items() if part.tree}

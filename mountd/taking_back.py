@@ -3,10 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from cowfs.errors import Fault
+from cowfs.git.program import GitFailed
 from cowfs.git.repository import Repository
+from cowfs.git.tips import head_of
 from cowfs.merge.plan import Plan
 from cowfs.merge.renames import Side
 from cowfs.merge.text import MAX_TEXT, is_binary, merge_text
@@ -106,6 +109,9 @@ def _before_the_dropped_commits(
     private: Repository, base: bytes | None, files: dict[bytes, _File]
 ) -> dict[bytes, bytes] | None:
     """Their blobs where the workspace's HEAD left the parent's commits. None if it builds on all of them."""
+    with suppress(GitFailed):
+        if base is None or head_of(private.git_dir) == base:
+            return None
     shared = private.run("merge-base", "HEAD", base, ok=(0, 1, 128)).strip() if base else None
     if shared == base:
         return None

@@ -30,9 +30,11 @@ class Library:
     def reader(self, directory):
         id, path, watcher = os.urandom(6).hex(), os.fsencode(directory), Watcher()
         self.store.commit([(Table.ROOT_PATHS, id.encode(), path)])
+        reader = Reader(Surroundings(id, path, "sha1", self.trees, self.contents, watcher, {}), None, ())
         try:
-            yield Reader(Surroundings(id, path, "sha1", self.trees, self.contents, watcher, {}), None, ())
+            yield reader
         finally:
+            reader.sources.close()
             watcher.close()
 
     def scan(self, directory):

@@ -76,11 +76,13 @@ def test_edits_that_git_is_told_to_skip_stay_out_of_a_branch(box, mark, marked_i
 
 def test_a_branch_names_the_inherited_edits_that_it_lacks(box):
     box.commit({"a": LINES, "gone": "x", "crlf": "line\r\n", ".gitattributes": "crlf text eol=crlf\n"})
-    box.sh("echo helper | tee committed loose; echo more >> a; rm gone")
+    box.commit({"dir/same/x": "x", "dir/sub/x": "x", "dir/gone/x": "x", "dir.txt": "x"})
+    box.sh("echo helper | tee committed loose dir/sub/x; echo more >> a; rm -r gone dir/gone")
     box.sh("echo own > own; git add own committed; git commit -qm own; touch crlf", box.fork())
     done = box.json("publish", "w", "--branch", "b")
     assert (
-        done["left_out"] == ["a", "committed", "gone", "loose"] and "committed, gone" in done["warnings"][0]
+        done["left_out"] == ["a", "committed", "dir/gone/x", "dir/sub/x", "gone", "loose"]
+        and "a, committed" in done["warnings"][0]
     )
 
 

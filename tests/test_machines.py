@@ -14,7 +14,7 @@ from cowfs import client, linux
 from cowfs.home import Home
 from cowfs.hosts.catalogue import HOSTS, edits_for
 from cowfs.hosts.edits import Guidance
-from cowfs.root import watcher
+from cowfs.root import sources, watcher
 
 
 def with_python_patched(box, source):
@@ -92,6 +92,23 @@ def test_watches_are_left_for_others_and_no_write_is_missed(box, library, monkey
             assert watches(reader) == most
             box.sh(f"for file in */file; do ln $file ../link; printf {text} > ../link; rm ../link; done")
             assert {data for _, data in library.files(reader.scan()).values()} == {text.encode()}
+
+
+def test_a_large_root_needs_no_watch_for_each_file_where_fanotify_is_allowed(box, library, monkeypatch):
+    monkeypatch.setattr(sources, "LARGE", 10)
+    box.write({f"d/{n}": "old" for n in range(20)})
+    with library.reader(box.root) as reader:
+        reader.scan()
+        reader.scan()
+        assert watches(reader) == (2 if reader.sources.has_events else 22)
+        box.sh("ln d/0 ../gone; printf new > ../gone; rm ../gone; ln d/1 ../stays; printf new > ../stays")
+        os.link(box.root / "d/2", box.path / "open")
+        with open(box.path / "open", "w") as file:
+            (box.path / "open").unlink()
+            assert library.files(reader.scan()) == files_of(box.root)
+            file.write("late")
+        box.sh("printf newer > ../stays")
+        assert library.files(reader.scan()) == files_of(box.root)
 
 
 def test_a_fork_has_what_was_written_through_a_link_that_is_gone(box):

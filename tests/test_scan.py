@@ -64,7 +64,7 @@ def test_a_later_scan_neither_walks_nor_hashes_again(box, library, monkeypatch):
     box.write({f"d{n}/f": str(n) for n in range(200)} | {".gitignore": "*.o"})
     with library.reader(box.root) as reader:
         reader.scan()
-        reader.sources.watch_some(1000)
+        reader.sources.catch_up(1000)
         box.write({"d7/f": "changed"})
         listed, stored = [], []
         looked_at, lstat = [], os.lstat

@@ -8,12 +8,11 @@ from contextlib import ExitStack, suppress
 from cowfs.commits.inherited import Inheritance, Stripped, strip
 from cowfs.errors import Refused
 from cowfs.git import program, refs
-from cowfs.git.index import blobs_by_stat
 from cowfs.git.objects import GITLINK, Blob, Objects
 from cowfs.git.pool import link_lfs_objects
 from cowfs.git.repository import Repository
 from cowfs.merge.git_trees import merge_git_trees
-from cowfs.paths import chosen_by, quote, show
+from cowfs.paths import quote, show
 from cowfs.tree.entry import Entry
 
 _NOBODY = {"NAME": "cowfs", "EMAIL": ""}
@@ -77,34 +76,6 @@ def _commit(
         f"GIT_{who}_{part}": value for who in ("AUTHOR", "COMMITTER") for part, value in _NOBODY.items()
     }
     return private.run(*command, data=f"{text}\n".encode(), env=nobody).strip()
-
-
-def left_out(objects: Objects, inheritance: Inheritance, tree: Entry, tip: bytes) -> list[bytes]:
-    """The source files of `tree` that are not as the commit `tip` has them, outside nested repositories."""
-    trees, private = inheritance.differ.trees, inheritance.private
-    rows = (row.split(b"\t", 1) for row in objects.run("ls-tree", "-r", "-z", tip).split(b"\0")[:-1])
-    committed = {path: fields.rpartition(b" ")[2] for fields, path in rows}
-    files, nested = {}, set()
-    for path, entry in trees.walk(tree, only=lambda entry: bool(entry.source_id)):
-        if not entry.is_dir:
-            files[path] = entry
-        elif path and (path in committed or b".git" in trees.children(entry)):
-            nested.add(path)
-    is_nested = chosen_by(nested)
-    unlike = {
-        p: e for p, e in files.items() if e.source_id.hex().encode() != committed.get(p) and not is_nested(p)
-    }
-    # A filter or line-end conversion makes a file's blob differ from its bytes.
-    if tracked := unlike.keys() & committed.keys():
-        blobs = blobs_by_stat(private, {path: (unlike[path].size, unlike[path].mtime) for path in tracked})
-        blobs |= {
-            p: blob.id for p, blob in inheritance.as_blobs(tree, tracked - blobs.keys()).items() if blob
-        }
-        unlike = {
-            path: entry for path, entry in unlike.items() if blobs.get(path, b"") != committed.get(path)
-        }
-    absent = committed.keys() - files.keys() - private.left_out(private.index).keys()
-    return sorted(unlike.keys() | {path for path in absent if trees.find(tree, path) is None})
 
 
 def ref_for(parent: Repository, branch: str) -> bytes:

@@ -18,6 +18,8 @@ _ENTRY = re.compile(
 # Line-end conversion is absent because it always changes the size.
 _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 _LOW = 0xFFFFFFFF
+# For more paths than this, git lists the whole index.
+_AS_ARGUMENTS = 100
 
 
 class Index:
@@ -71,8 +73,10 @@ class Index:
 
 def blobs_by_stat(repository: Repository, files: Mapping[bytes, tuple[int, int]]) -> dict[bytes, bytes]:
     """The hexadecimal blob id of each of those files whose size and mtime are as the index has them."""
-    found = {}
-    for id, path, times, _, size in _ENTRY.findall(repository.run("ls-files", "-z", "--stage", "--debug")):
+    found, chosen = {}, [b":(literal)" + path for path in files] if len(files) <= _AS_ARGUMENTS else []
+    for id, path, times, _, size in _ENTRY.findall(
+        repository.run("ls-files", "-z", "--stage", "--debug", "--", *chosen)
+    ):
         if (
             path in files
             and int(size) == files[path][0]

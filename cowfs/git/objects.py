@@ -29,9 +29,19 @@ class Commit(NamedTuple):
         return self.rest.partition(b"\n\n")[2].partition(b"\n")[0]
 
 
-GITLINK = b"160000"
+GITLINK, TREE = b"160000", b"40000"
 Edits = Mapping[bytes, Blob | None]
 _SIGNATURE = re.compile(rb"^(gpgsig|gpgsig-sha256|mergetag) .*\n( .*\n)*", re.MULTILINE)
+
+
+def rows_of_tree(raw: bytes, id_length: int) -> Iterator[tuple[bytes, Blob]]:
+    """The names in a tree object, each with its mode and id."""
+    at = 0
+    while at < len(raw):
+        end = raw.index(b"\0", at)
+        mode, _, name = raw[at:end].partition(b" ")
+        at = end + 1 + id_length
+        yield name, Blob(mode.lstrip(b"0"), raw[end + 1 : at].hex().encode())
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A git repository: a root's, or a workspace's private one."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ UNFINISHED_FILES = {
     b"sequencer": "cherry-pick or revert",
     b"BISECT_LOG": "bisect",
 }
+
+
+_MARKED = re.compile(rb"\0([Ssh]) (\d+) (\w+) \d\t([^\0]*)")
 
 
 class Head(NamedTuple):
@@ -132,8 +136,7 @@ class Repository:
     def marked(self, index: bytes) -> dict[bytes, tuple[bytes, Blob]]:
         """The paths that an index marks --skip-worktree or --assume-unchanged: git's tag, and the blob."""
         listing = self.run("ls-files", "-z", "-v", "--stage", env={"GIT_INDEX_FILE": os.fsdecode(index)})
-        rows = (row.split(b"\t", 1) for row in listing.split(b"\0") if row[:1] in (b"S", b"s", b"h"))
-        return {path: (fields[:1], Blob(*fields.split()[1:3])) for fields, path in rows}
+        return {path: (tag, Blob(mode, id)) for tag, mode, id, path in _MARKED.findall(b"\0" + listing)}
 
     def left_out(self, index: bytes) -> dict[bytes, bytes]:
         """The blob of each path that `index` marks as outside a sparse checkout."""

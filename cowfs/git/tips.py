@@ -34,6 +34,10 @@ def tips_of(git_dir: bytes) -> tuple[Tip, ...]:
     return _ask(git_dir, _version(git_dir))
 
 
+def head_of(git_dir: bytes) -> bytes | None:
+    return next((tip.id for tip in tips_of(git_dir) if tip.is_head), None)
+
+
 def _version(git_dir: bytes) -> object:
     names = [b"HEAD", b"packed-refs", b"reftable", b"logs/refs/stash", b"worktrees"]
     paths = [git_dir + b"/" + name for name in (*names, *glob.glob(b"worktrees/*/HEAD", root_dir=git_dir))]

@@ -6,7 +6,7 @@ from stat import S_IFDIR, S_IFLNK, S_IFREG
 import msgspec
 from blake3 import blake3
 
-from cowfs.git.objects import GITLINK, Blob, Objects
+from cowfs.git.objects import GITLINK, TREE, Blob, Objects, rows_of_tree
 from cowfs.git.program import GitFailed
 from cowfs.tree.entry import Content, Entry, Stored
 
@@ -18,7 +18,6 @@ _MODES = {
     GITLINK: S_IFLNK,
 }
 _GIT_MODES = {mode: text for text, mode in _MODES.items()}
-_TREE = b"40000"
 
 
 def blob_of(entry: Entry) -> Blob:
@@ -26,11 +25,12 @@ def blob_of(entry: Entry) -> Blob:
 
 
 def top_of(tree: bytes) -> Entry:
-    return _entry(S_IFDIR | 0o755, bytes.fromhex(tree.decode()), 0)
+    return _entry(S_IFDIR | 0o755, tree, 0)
 
 
 def _entry(mode: int, id: bytes, size: int) -> Entry:
-    return Entry(mode, size, 0, 0, 0, 0, 0, 0, 0, Stored(id), id)
+    digest = bytes.fromhex(id.decode())
+    return Entry(mode, size, 0, 0, 0, 0, 0, 0, 0, Stored(digest), digest)
 
 
 class GitTrees:
@@ -43,7 +43,7 @@ class GitTrees:
         for side in trees - {base}:
             for change in objects.diff(base, side, with_trees=True).values():
                 for each in filter(None, change):
-                    (trees if each.mode.endswith(_TREE) else blobs).add(each.id)
+                    (trees if each.mode.endswith(TREE) else blobs).add(each.id)
         self._raw = objects.read(trees)
         # Only a file that differs is ever measured.
         self._sizes = objects.sizes(blobs)
@@ -60,15 +60,10 @@ class GitTrees:
         return self._made[digest]
 
     def _children(self, raw: bytes, id_length: int) -> Iterator[tuple[bytes, Entry]]:
-        at = 0
-        while at < len(raw):
-            end = raw.index(b"\0", at)
-            mode, _, name = raw[at:end].partition(b" ")
-            id, at = raw[end + 1 : end + 1 + id_length], end + 1 + id_length
-            size = 0 if mode == GITLINK else self._sizes.get(id.hex().encode(), 0)
+        for name, (mode, id) in rows_of_tree(raw, id_length):
             # Early versions of git wrote other modes for a plain file.
-            known = S_IFDIR | 0o755 if mode.endswith(_TREE) else _MODES.get(mode, S_IFREG | 0o644)
-            yield name, _entry(known, id, size)
+            known = S_IFDIR | 0o755 if mode == TREE else _MODES.get(mode, S_IFREG | 0o644)
+            yield name, _entry(known, id, 0 if mode == GITLINK else self._sizes.get(id, 0))
 
 
 class GitBlobs:

@@ -32,6 +32,7 @@ class Reader:
         self._identity: tuple[int, int] | None = None
         self._exclude: Sequence[str] = ()
         self._began = 0
+        self.walks = 0
         self.sources = SourceFiles(root.path, root.watcher)
         self._linked: dict[bytes, Entry] = {}
 
@@ -50,12 +51,16 @@ class Reader:
             self.root.watcher.lose_track()
         self._identity, self._exclude = identity, exclude
         try:
-            is_walk = (marks := self.root.watcher.take()).whole
-            tree = self._scan(marks, suspects, lazy)
-            # A whole git command can come and go during a walk, which then has seen half of it.
-            if is_walk and self.root.watcher.has_news():
-                tree = self._scan(self.root.watcher.take(), (), lazy, only_events=True)
-            return tree
+            with self.sources.lock:
+                changed, marks = (
+                    self.sources.take_changed(self.root.trees, self.tree),
+                    self.root.watcher.take(),
+                )
+                tree = self._scan(marks, [*suspects, *changed], lazy)
+                # A whole git command can come and go during a walk, which then has seen half of it.
+                if marks.whole and self.root.watcher.has_news():
+                    tree = self._scan(self.root.watcher.take(), (), lazy)
+                return tree
         except BaseException:
             # The events that this scan took are gone.
             self.root.watcher.lose_track()
@@ -63,9 +68,10 @@ class Reader:
         finally:
             self.root.watcher.end_scan()
 
-    def _scan(self, marks: Marks, suspects: Iterable[bytes], lazy: bool, only_events: bool = False) -> Entry:
+    def _scan(self, marks: Marks, suspects: Iterable[bytes], lazy: bool) -> Entry:
         if marks.whole:
-            self.sources.clear()
+            self.walks += 1
+            self.sources.begin_walk()
             self.root.checkouts.clear()
         for prefix, checkout in list(self.root.checkouts.items()):
             repository = checkout.repository
@@ -79,8 +85,7 @@ class Reader:
             marks.at(path).written = True
         at_risk = self.root.contents.at_risk
         linked = [path for path, entry in self._linked.items() if entry.source_id or at_risk(entry.content)]
-        changed = () if only_events else self.sources.take_changed()
-        for path in (*suspects, *changed, *linked, *self.keeper.take_doubted()):
+        for path in (*suspects, *linked, *self.keeper.take_doubted()):
             marks.at(path)
 
         began = file_clock()
@@ -93,7 +98,7 @@ class Reader:
                 tree = scan.run(tree, others)
         found = scan.findings
         self.unsettled, self._linked = found.unsettled, found.linked
-        self.sources.note(found.sources)
+        self.sources.note(found, is_walk=marks.whole)
         self.keeper.offer(found.offers)
         self.tree, self._began = tree, began
         return tree

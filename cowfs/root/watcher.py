@@ -81,6 +81,8 @@ class Watcher:
         self._events: dict[tuple[int, str], int] = {}
         self._files: dict[int, bytes] = {}
         self._unwatched: set[bytes] = set()
+        # Of the directories that the last walk has seen, and those since.
+        self.devices: set[int] = set()
         self._lost_track = True
         self._remote_devices: set[int] = set()
         # How many watches this root may have in all, and up to which number files get one.
@@ -102,6 +104,10 @@ class Watcher:
         return self.inotify is not None and time.monotonic() > self._ran_out + _RETRY_SECONDS
 
     @property
+    def has_lost_track(self) -> bool:
+        return self._lost_track
+
+    @property
     def _count(self) -> int:
         return len(self._directories) + len(self._files)
 
@@ -118,6 +124,7 @@ class Watcher:
         found = os.lstat(absolute)
         if not S_ISDIR(found.st_mode):
             raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), absolute)
+        self.devices.add(found.st_dev)
         if not self.is_watching or found.st_dev in self._remote_devices:
             self.lose_track()
         return found
@@ -195,6 +202,7 @@ class Watcher:
             marks = Marks(whole=self._lost_track)
             self._lost_track = False
         if marks.whole:
+            self.devices = set()
             self._remote_devices = {mount.device for mount in mounts() if mount.kind.startswith(_REMOTE)}
         for (watch, name), mask in events.items():
             if name and (directory := self._directories.get(watch)) is not None:
