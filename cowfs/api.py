@@ -1,29 +1,25 @@
 """The Python API. Handles hold no connection and no changing state, so threads can share them."""
 
-import builtins
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, Self
 
 from msgspec.structs import replace
 
-from cowfs import client
-from cowfs.arguments import PathLike, absolute, check_timeout, default_timeout, path_list
-from cowfs.errors import CheckFailed, Damaged, Refused
+from cowfs.client.arguments import PathLike, absolute, check_timeout, default_timeout, path_list
+from cowfs.client.connection import NotRunning, call
+from cowfs.client.runs import logs, wait
+from cowfs.errors import Damaged, Refused
+from cowfs.execution import publishing
 from cowfs.home import INSIDE_EXEC, OWN_LEASE, Home
-from cowfs.paths import mentions, quote, show
+from cowfs.paths import mentions, show
 from cowfs.protocol import requests, results
 from cowfs.protocol.requests import Address
 
 if TYPE_CHECKING:
     from cowfs.execution.process import Execution
-
-_CHECKS = 3
-_NOT_STARTED = 125
-_IDENTITY = ("GIT_AUTHOR_", "GIT_COMMITTER_", "EMAIL")
 
 
 def open(
@@ -70,7 +66,7 @@ class Place:
         """Make a workspace from this place as it is now, or from `source`: a generation or a git revision."""
         mount = None if at is None else absolute(at)
         request = requests.Fork(self._address, name, mount, source, lazy, keep_all, allow_other, follow)
-        forked = client.call(self._home, request, results.Forked)
+        forked = call(self._home, request)
         names_root = mentions(*map(os.fsencode, forked.roots)).search
         for variable in (b"PATH", b"VIRTUAL_ENV"):
             if names_root(os.environb.get(variable, b"")):
@@ -88,45 +84,41 @@ class Place:
 
     def agents(self) -> results.Agents:
         """Every workspace of the root, parents first."""
-        return client.call(self._home, requests.ListAgents(self._address), results.Agents)
+        return call(self._home, requests.ListAgents(self._address))
 
     def capture(self, message: str = "") -> str:
         """Record the present state, and return its generation."""
-        return client.call(self._home, requests.Capture(self._address, message), results.Captured).generation
+        return call(self._home, requests.Capture(self._address, message)).generation
 
     def log(self) -> list[results.Event]:
         """Generations and operations, newest first."""
-        return client.call(self._home, requests.GetLog(self._address), results.Log).events
+        return call(self._home, requests.GetLog(self._address)).events
 
     def undo(self, operation: str | None = None) -> results.Undone:
         """Take back that publish, rebase, restore or discard; by default the root's last one."""
-        return client.call(self._home, requests.Undo(self._address, operation), results.Undone)
+        return call(self._home, requests.Undo(self._address, operation))
 
     def runs(self) -> list[results.Run]:
         """Here and below, oldest first."""
-        return client.call(self._home, requests.ListRuns(self._address, []), results.Runs).runs
+        return call(self._home, requests.ListRuns(self._address, [])).runs
 
     def wait(self, runs: Sequence[str], *, any: bool = False, timeout: float | None = None) -> results.Waited:
-        from cowfs import running
-
-        return running.wait(self._home, self._address, runs, first=any, timeout=timeout)
+        return wait(self._home, self._address, runs, first=any, timeout=timeout)
 
     def logs(self, run: str, cursor: int = 0) -> results.Output:
         """A detached run's output after `cursor` bytes, so far."""
         return next(self.follow_logs(run, cursor))
 
     def follow_logs(self, run: str, cursor: int = 0) -> Iterator[results.Output]:
-        from cowfs import running
-
-        return running.logs(self._home, self._address, run, cursor)
+        return logs(self._home, self._address, run, cursor)
 
     def cancel(self, run: str) -> results.Run:
-        return client.call(self._home, requests.CancelRun(run), results.Run)
+        return call(self._home, requests.CancelRun(run))
 
     def watch(self, since: int | None = None) -> Iterator[results.Notice]:
         """A snapshot, unless `since` is given, then each event of the root, until mountd is stopped."""
         while True:
-            news = client.call(self._home, requests.Watch(self._address, since), results.Notices)
+            news = call(self._home, requests.Watch(self._address, since))
             yield from news.notices
             if news.stopping:
                 return
@@ -134,7 +126,7 @@ class Place:
 
     def merging(self) -> results.Merging:
         """Whether a workspace's `merge` left conflicts here, and which are not yet marked as resolved."""
-        return client.call(self._home, requests.GetMerging(self._address), results.Merging)
+        return call(self._home, requests.GetMerging(self._address))
 
     def mark_resolved(self, paths: Sequence[PathLike] = ()) -> results.Resolved:
         return self._resolve("merge", "add", paths)
@@ -159,14 +151,12 @@ class Place:
         step: Literal["add", "continue", "abort"],
         paths: Sequence[PathLike] = (),
     ) -> results.Resolved:
-        return client.call(
-            self._home, requests.Resolve(self._address, verb, step, path_list(paths)), results.Resolved
-        )
+        return call(self._home, requests.Resolve(self._address, verb, step, path_list(paths)))
 
 
 class Workspace(Place):
     def locate(self) -> results.Located:
-        return client.call(self._home, requests.Locate(self._address), results.Located)
+        return call(self._home, requests.Locate(self._address))
 
     @property
     def name(self) -> str:
@@ -177,7 +167,7 @@ class Workspace(Place):
         return self.locate().mount
 
     def status(self) -> results.Status:
-        return client.call(self._home, requests.GetStatus(self._address), results.Status)
+        return call(self._home, requests.GetStatus(self._address))
 
     def diff(
         self,
@@ -188,11 +178,11 @@ class Workspace(Place):
     ) -> results.Diff:
         """Its own changes since its base, or since the workspace or generation `against`."""
         request = requests.GetDiff(self._address, format, against, path_list(paths))
-        return client.call(self._home, request, results.Diff)
+        return call(self._home, request)
 
     def rebase(self, *, ignored: bool = False) -> results.Rebased:
         """Merge the parent's changes in. Raises Conflicted after leaving markers in the files."""
-        return client.call(self._home, requests.Rebase(self._address, ignored), results.Rebased)
+        return call(self._home, requests.Rebase(self._address, ignored))
 
     def continue_rebase(self) -> results.Resolved:
         return self._resolve("rebase", "continue")
@@ -203,7 +193,7 @@ class Workspace(Place):
     def restore(self, generation: str, paths: Sequence[PathLike] = ()) -> results.Restored:
         """Put its source files, or only `paths`, back to a generation."""
         request = requests.Restore(self._address, generation, path_list(paths))
-        return client.call(self._home, request, results.Restored)
+        return call(self._home, request)
 
     def publish(
         self,
@@ -217,48 +207,18 @@ class Workspace(Place):
     ) -> results.Published:
         """Merge its changes into the parent. Conflicted, Held and CheckFailed mean that nothing changed."""
         request = requests.Publish(self._address, dry_run, path_list(paths), include_ignored, discard, check)
-        return self._publish(request, on_check)
+        return publishing.publish(self._home, request, on_check)
 
     def merge(self) -> results.Published:
         """As `publish`, but it raises Conflicted after leaving markers in the parent."""
-        return self._publish(requests.Publish(self._address, markers=True), lambda command: None)
-
-    def _publish(self, request: requests.Publish, on_check: Callable[[str], None]) -> results.Published:
-        for _ in range(_CHECKS):
-            step = client.call(self._home, request, results.Publishing)
-            if step.trial:
-                trial = Workspace(self._home, replace(self._address, name=None, id=step.trial))
-                try:
-                    on_check(step.command)
-                    _run_check(trial, step.command)
-                    step = client.call(self._home, replace(request, trial=step.trial), results.Publishing)
-                finally:
-                    with suppress(Refused):
-                        trial.discard(force=True)
-            if step.published:
-                return step.published
-        raise CheckFailed(
-            f"the parent changed during each of {_CHECKS} checks", "let it rest, and publish again", 0
-        )
+        return publishing.publish(self._home, requests.Publish(self._address, markers=True), lambda _: None)
 
     def publish_branch(
         self, branch: str, *, dry_run: bool = False, discard: bool = False
     ) -> results.PublishedBranch:
         """Hand its own commits and uncommitted work to the parent's repository as `branch`."""
-        identity = {name: value for name, value in os.environ.items() if name.startswith(_IDENTITY)}
-        request = requests.PublishBranch(self._address, branch, dry_run, discard, identity)
-        for _ in range(_CHECKS):
-            step = client.call(self._home, request, results.Branching)
-            if step.published:
-                return step.published
-            from cowfs.execution.signing import sign
-
-            request = replace(
-                request, signed=request.signed | {each.key: sign(each) for each in step.unsigned}
-            )
-        raise Refused(
-            "the workspace kept changing while its commits were signed", "let it rest, and try again"
-        )
+        request = requests.PublishBranch(self._address, branch, dry_run, discard)
+        return publishing.publish_branch(self._home, request)
 
     def run(
         self,
@@ -290,20 +250,10 @@ class Workspace(Place):
     ) -> "Execution":
         """As `run`, without waiting. Leaving the result as a context manager ends the command."""
         from cowfs.execution.enclosure import Options
-        from cowfs.execution.process import Execution, check_command
+        from cowfs.execution.starting import start
 
-        check_command(command)
-        request = requests.Enclose(
-            self._address, [os.fsencode(word).decode(errors="replace") for word in command], confine
-        )
-        enclosure = client.call(self._home, request, results.Enclosure)
-        finish = partial(self._finish, enclosure.run)
         options = Options(self._home, same_path, confine, os.environ if env is None else env)
-        try:
-            return Execution(enclosure, options, command, stdio, finish)
-        except BaseException:
-            finish(_NOT_STARTED, False)
-            raise
+        return start(self._address, command, options, stdio)
 
     def detach(
         self,
@@ -315,56 +265,36 @@ class Workspace(Place):
         env: Mapping[str, str] | None = None,
     ) -> str:
         """As `run`, but it goes on by itself and its output is kept. Returns the run's id."""
-        from cowfs import running
+        from cowfs.execution.enclosure import Options
+        from cowfs.execution.runner import detach
 
         check_timeout(timeout)
-        variables = os.environ if env is None else env
-        return running.detach(self._home, self._address, command, timeout, same_path, confine, variables)
-
-    def _finish(self, run: str, code: int, timed_out: bool) -> None:
-        try:
-            client.call(self._home, requests.FinishRun(run, code, timed_out), type(None), start=False)
-        except client.NotRunning:
-            # For the next mountd. Starting one would undo a `daemon stop`.
-            Path(f"{self._home.run(run)}.exit").write_text(f"{code} {int(timed_out)}")
+        options = Options(self._home, same_path, confine, os.environ if env is None else env)
+        return detach(self._address, command, options, timeout)
 
     @contextmanager
     def lease(self, purpose: str = "a program", *, timeout: float | None = None) -> Iterator[None]:
         """Meanwhile it does not follow its parent, and is neither discarded nor published whole."""
         check_timeout(timeout)
         id = self.locate().id
-        lease = client.call(self._home, requests.TakeLease(self._address, purpose, timeout), str)
+        lease = call(self._home, requests.TakeLease(self._address, purpose, timeout))
         try:
             yield
         finally:
-            self._release(id, lease)
-
-    def _release(self, workspace: str, lease: str) -> None:
-        # After `daemon stop` it ends with this process.
-        with suppress(client.NotRunning):
-            client.call(self._home, requests.ReleaseLease(workspace, lease), type(None), start=False)
+            # After `daemon stop` it ends with this process.
+            with suppress(NotRunning):
+                call(self._home, requests.ReleaseLease(id, lease), start=False)
 
     def unmount(self, *, force: bool = False) -> results.Located:
-        return client.call(self._home, requests.Unmount(self._address, force), results.Located)
+        return call(self._home, requests.Unmount(self._address, force))
 
     def mount(self, at: PathLike | None = None) -> results.Located:
         request = requests.Mount(self._address, None if at is None else absolute(at))
-        return client.call(self._home, request, results.Located)
+        return call(self._home, request)
 
     def discard(self, *, force: bool = False) -> results.Discarded:
         """Move it and its descendants to the trash."""
-        return client.call(self._home, requests.Discard(self._address, force), results.Discarded)
-
-
-def _run_check(trial: Workspace, command: str) -> None:
-    with builtins.open(os.devnull, "rb") as nothing, builtins.open(2, "wb", closefd=False) as stderr:
-        ran = trial.run(["sh", "-c", command], stdin=nothing, stdout=stderr)
-    if not ran.ok:
-        raise CheckFailed(
-            f"the check {quote(command)} failed on the merged result, with exit code {ran.code}",
-            "nothing was published; rebase the workspace, mend it there, and publish again",
-            ran.code,
-        )
+        return call(self._home, requests.Discard(self._address, force))
 
 
 class Fork(Workspace):
@@ -375,7 +305,7 @@ class Fork(Workspace):
         self.forked = forked
 
     def __enter__(self) -> Self:
-        client.call(self._home, requests.Own(self._address), type(None))
+        call(self._home, requests.Own(self._address))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -388,20 +318,20 @@ class Fork(Workspace):
 
 def gc(*, dry_run: bool = False, now: bool = False, home: PathLike | None = None) -> results.Collection:
     """Give space back to the disk. With `now`, the trash and all that `undo` needs go too."""
-    return client.call(Home.find(home), requests.Gc(dry_run, now), results.Collection)
+    return call(Home.find(home), requests.Gc(dry_run, now))
 
 
 def fsck(home: PathLike | None = None, *, repair: bool = False) -> results.Checked:
     """Verify the state directory. With `repair`, set aside what is damaged; nothing is deleted."""
     try:
-        return client.call(Home.find(home), requests.Fsck(repair), results.Checked)
+        return call(Home.find(home), requests.Fsck(repair))
     except Damaged as damage:
         # mountd could not even open the store.
         return results.Checked(False, 0, [damage.cause])
 
 
 def start_daemon(home: PathLike | None = None) -> results.Daemon:
-    return client.call(Home.find(home), requests.GetDaemon(), results.Daemon)
+    return call(Home.find(home), requests.GetDaemon())
 
 
 def daemon_status(home: PathLike | None = None) -> results.Daemon:
@@ -413,7 +343,7 @@ def stop_daemon(home: PathLike | None = None) -> results.Daemon:
     return _if_running(home, requests.StopDaemon())
 
 
-def _if_running(home: PathLike | None, request: requests.Request) -> results.Daemon:
-    with suppress(client.NotRunning):
-        return client.call(Home.find(home), request, results.Daemon, start=False)
+def _if_running(home: PathLike | None, request: requests.Request[results.Daemon]) -> results.Daemon:
+    with suppress(NotRunning):
+        return call(Home.find(home), request, start=False)
     return results.Daemon(None, [])

@@ -1,12 +1,33 @@
 """What can go wrong, as the API raises it and the CLI reports it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-if TYPE_CHECKING:
-    from cowfs.protocol.results import Conflict
+from msgspec import Struct
+
+
+class Side(Struct, frozen=True):
+    """What one of the three trees has of a conflict."""
+
+    path: Path
+    # file, symlink, directory or special.
+    type: str
+    # In octal.
+    mode: str
+    size: int
+    # The git blob id of its bytes.
+    id: str | None
+
+
+class Conflict(Struct, frozen=True):
+    path: Path
+    kind: str
+    # The first and last line of the first clash, in the file that was merged into.
+    lines: tuple[int, int] | None = None
+    # Ours is the place that was merged into. None where there is no such file.
+    base: Side | None = None
+    ours: Side | None = None
+    theirs: Side | None = None
 
 
 class CowfsError(Exception):

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# The directory that the packages of cowfs are installed in.
+INSTALLED = os.path.dirname(os.path.dirname(__file__))
 # Set for commands under `exec`, to the state directory of their workspace.
 INSIDE_EXEC = "COWFS_EXEC"
 # And this to the lease that they run under, which does not stand in their own way.

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import AnyStr
 
 # The applier's directory. Scans skip it and listings hide it.
 STAGING = b".cowfs-staging-"
@@ -10,8 +11,11 @@ STAGING = b".cowfs-staging-"
 Layout = dict[bytes, bytes]
 
 
+_SLASHES = ("/", b"/")
+
+
 def join(directory: bytes, name: bytes) -> bytes:
-    return directory + b"/" + name if directory else name
+    return directory + b"/" + name if directory and name else directory or name
 
 
 def split(path: bytes) -> tuple[bytes, bytes]:
@@ -25,8 +29,22 @@ def ancestors(path: bytes) -> Iterator[bytes]:
         yield path
 
 
-def within(path: bytes, directory: bytes) -> bool:
-    return not directory or path == directory or path.startswith(directory.rstrip(b"/") + b"/")
+def within(path: AnyStr, directory: AnyStr) -> bool:
+    """Whether `path` is `directory` or lies below it."""
+    end = len(directory)
+    return path.startswith(directory) and (
+        end in (0, len(path)) or path[end : end + 1] in _SLASHES or directory[-1:] in _SLASHES
+    )
+
+
+def relative(path: AnyStr, directory: AnyStr) -> AnyStr:
+    """The rest of a path that is within `directory`. It is empty for the directory itself."""
+    return path[len(directory) :].lstrip("/" if isinstance(path, str) else b"/")
+
+
+def moved(path: AnyStr, moves: Mapping[AnyStr, AnyStr]) -> AnyStr | None:
+    """Where `path` is once each directory in `moves` has its new path. None if it lies in none of them."""
+    return next((new + path[len(old) :] for old, new in moves.items() if within(path, old)), None)
 
 
 def chosen_by(paths: Collection[bytes]) -> Callable[[bytes], bool]:
@@ -38,7 +56,7 @@ def chosen_by(paths: Collection[bytes]) -> Callable[[bytes], bool]:
 def located(layout: Layout, path: bytes) -> bytes | None:
     """Where a path of the tree is on the machine."""
     prefix, _, rest = (b"", b"", path) if b"" in layout else path.partition(b"/")
-    return join(layout[prefix], rest).rstrip(b"/") or b"/" if prefix in layout else None
+    return join(layout[prefix], rest) if prefix in layout else None
 
 
 def mentions(*directories: bytes) -> re.Pattern[bytes]:

@@ -9,12 +9,38 @@ import msgspec
 import platformdirs
 
 from cowfs.errors import Refused
-from cowfs.hosts.command_files import COMMAND_FILES
 from cowfs.paths import show
 
 _MAX_BYTES = 1 << 20
 # A cloned repository can ship a .cowfs.toml, so it may not loosen anything.
 _USER_ONLY = ("allow_other", "caches", "check", "protected", "trash_days")
+# The hosts that `install` knows, each with the files of a project that make it run commands.
+COMMAND_FILES: dict[str, tuple[str, ...]] = {
+    "claude-code": (".claude", ".mcp.json"),
+    "codex": (".codex",),
+    "copilot": (
+        ".github/agents",
+        ".github/copilot",
+        ".github/extensions",
+        ".github/hooks",
+        ".github/lsp.json",
+        ".github/mcp.json",
+    ),
+    "cursor": (".cursor",),
+    "opencode": (".opencode", "opencode.json", "opencode.jsonc"),
+    "gemini": (".gemini",),
+    "vscode": (
+        "*.code-workspace",
+        ".devcontainer",
+        ".devcontainer.json",
+        ".vscode/launch.json",
+        ".vscode/mcp.json",
+        ".vscode/settings.json",
+        ".vscode/tasks.json",
+    ),
+    # It reads nothing from a project.
+    "claude-desktop": (),
+}
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

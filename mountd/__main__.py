@@ -7,9 +7,9 @@ import signal
 import sys
 from contextlib import suppress
 
-from cowfs import limits
 from cowfs.errors import Refused
 from cowfs.home import Home
+from cowfs.system import limits
 from mountd.spare import Spare
 
 

@@ -9,9 +9,9 @@ from cowfs.discovery import check_root, top_level
 from cowfs.errors import Refused
 from cowfs.git.repository import Repository
 from cowfs.home import Home
-from cowfs.linux import mounts
-from cowfs.paths import join, quote, show, within
+from cowfs.paths import join, quote, relative, show, within
 from cowfs.protocol.requests import MAX_ROOTS, Address
+from cowfs.system.linux import mounts
 from mountd.lineage import Lineage, bare_name
 from mountd.records import Part, Place, Root, Workspace, new_id
 
@@ -71,7 +71,7 @@ class Addresses:
         tops = [(b"", each.path) for each in self._lineage.workspaces(place.root)]
         for prefix, top in (*tops, *self._lineage.root_of(place).layout.items()):
             if within(absolute, top):
-                return join(prefix, absolute[len(top) :].lstrip(b"/")).rstrip(b"/")
+                return join(prefix, relative(absolute, top))
         raise Refused(f"{show(path)} is outside the project", "name a path inside it")
 
     async def caller(self, address: Address, *, forking: bool = False) -> Place:

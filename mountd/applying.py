@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from cowfs.apply import applier
 from cowfs.apply.staging import staging_names
 from cowfs.commits.move import Move
-from cowfs.crashes import reach
 from cowfs.errors import Conflicted, Refused
 from cowfs.merge.plan import Step
 from cowfs.paths import is_reserved, join, show
 from cowfs.protocol.results import Conflict
 from cowfs.store.store import Table, Write
+from cowfs.system.crashes import reach
 from cowfs.tree.contents import Lost
 from cowfs.tree.entry import InRoot
 from mountd.calls import check_deadline, current_call

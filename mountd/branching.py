@@ -11,9 +11,10 @@ from cowfs.commits.left_out import left_out
 from cowfs.errors import Conflicted, Refused
 from cowfs.git.objects import Objects, objects_of
 from cowfs.git.repository import Repository
-from cowfs.paths import join, listed, show, within
+from cowfs.paths import join, listed, relative, show, within
 from cowfs.protocol.requests import PublishBranch
-from cowfs.protocol.results import Commit, Conflict, Unsigned
+from cowfs.protocol.results import Commit, Conflict
+from cowfs.protocol.steps import Unsigned
 from mountd import reporting
 from mountd.containment import check_contained
 from mountd.context import Context
@@ -94,7 +95,7 @@ def _build(
     old, key, tree = parent.commit(ref), f"{show(top)}:{name}", ctx.trees.find(child.tree, top)
     ctx.contents.pool(child.root, parent.algorithm).fill(parent)
     assert tree
-    local, head = {path[len(top) :].lstrip(b"/") for path in changed}, inheritance.private.commit("HEAD")
+    local, head = {relative(path, top) for path in changed}, inheritance.private.commit("HEAD")
     tip, conflicts = branch.build(objects, inheritance, child.name, tree, local, request.identity)
     if paths := sorted(join(top, path) for path in conflicts):
         raise Conflicted(

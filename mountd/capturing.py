@@ -8,11 +8,8 @@ from contextlib import asynccontextmanager, closing, suppress
 import trio
 from msgspec.structs import replace
 
-from cowfs.crashes import reach
 from cowfs.errors import Damaged, Refused
 from cowfs.git.settings import Excludes
-from cowfs.linux import mounts, opened
-from cowfs.mappings import shared_mappings
 from cowfs.overlay.classify import Classified, classify
 from cowfs.overlay.freeze import Freezer, Frozen
 from cowfs.overlay.journal import segment_file
@@ -21,6 +18,9 @@ from cowfs.protocol import provider as calls
 from cowfs.protocol.results import Captured
 from cowfs.protocol.streams import explain
 from cowfs.store.store import Write
+from cowfs.system.crashes import reach
+from cowfs.system.linux import mounts, opened
+from cowfs.system.mappings import shared_mappings
 from cowfs.tree.contents import OPEN_IN_ROOT
 from cowfs.tree.entry import Entry
 from mountd.calls import answer

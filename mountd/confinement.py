@@ -1,5 +1,7 @@
 """What a request from a sandbox may do: mountd runs no command for it, takes no root and no mount point."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from cowfs.errors import Refused
@@ -28,7 +30,7 @@ _ALLOWED = (
 )
 
 
-async def confine(ctx: Context, request: requests.Request, door: str) -> requests.Request:
+async def confine(ctx: Context, request: requests.Request[Any], door: str) -> requests.Request[Any]:
     """Through a door it stays in that workspace and those below it; by mailbox, in a session's root."""
     refusal = Refused("a command in this sandbox cannot do that", "run it outside the sandbox")
     by_mailbox = door == MAILBOX
@@ -50,7 +52,7 @@ async def confine(ctx: Context, request: requests.Request, door: str) -> request
     return replace(request, address=address)
 
 
-def _stays_inside(ctx: Context, request: requests.Request, top: Place) -> bool:
+def _stays_inside(ctx: Context, request: requests.Request[Any], top: Place) -> bool:
     inside = {top.id, *(each.id for each in ctx.lineage.below(top))}
 
     def is_inside(text: str | None, *, by_name: bool = False) -> bool:

@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from cowfs import landlock
 from cowfs.errors import Refused
 from cowfs.home import Home
 from cowfs.paths import show, within
+from cowfs.system import landlock
 from mountd.records import Place, Workspace
 
 T = TypeVar("T")

@@ -11,11 +11,11 @@ import trio
 
 from cowfs.errors import Damaged
 from cowfs.home import Home
-from cowfs.linux import opened
-from cowfs.process import configure_service
 from cowfs.protocol import streams, wire
 from cowfs.store.database import check_readable
 from cowfs.store.store import FORMAT, Store
+from cowfs.system.linux import opened
+from cowfs.system.service import configure_service
 from mountd.context import Context
 from mountd.discarding import discard_ownerless, discard_with_its_owner
 from mountd.finishing import recover

@@ -10,13 +10,14 @@ from typing import TypeVar
 import trio
 from msgspec.structs import replace
 
-from cowfs.crashes import reach
 from cowfs.errors import CowfsError, Refused
-from cowfs.linux import mounts
 from cowfs.protocol.requests import Publish, PublishBranch
-from cowfs.protocol.results import Branching, Discarded, Published, PublishedBranch, Publishing
+from cowfs.protocol.results import Discarded, Published, PublishedBranch
+from cowfs.protocol.steps import Branching, Publishing
 from cowfs.protocol.streams import explain
 from cowfs.store.store import Write
+from cowfs.system.crashes import reach
+from cowfs.system.linux import mounts
 from cowfs.tree.entry import Entry
 from mountd.calls import answer, check_deadline
 from mountd.capturing import was_written

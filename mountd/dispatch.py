@@ -34,7 +34,7 @@ from mountd.operations import (
     watch,
 )
 
-OPERATIONS: dict[type[requests.Request], Callable[[Context, Any], Awaitable[object]]] = {
+OPERATIONS: dict[type[requests.Request[Any]], Callable[[Context, Any], Awaitable[object]]] = {
     requests.AfterGit: git.after,
     requests.BeforeGit: git.before,
     requests.CancelRun: runs.cancel,

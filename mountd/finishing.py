@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from cowfs.apply import applier
 from cowfs.apply.staging import RESERVE, staging_names
 from cowfs.commits.move import Move
-from cowfs.crashes import reach
 from cowfs.errors import DiskFull, Fault, Refused
 from cowfs.git import activity
 from cowfs.git.repository import Repository
@@ -22,6 +21,7 @@ from cowfs.merge.plan import Step
 from cowfs.paths import show, within
 from cowfs.store import reserve
 from cowfs.store.store import Table, Write
+from cowfs.system.crashes import reach
 from cowfs.tree.contents import Lost
 from mountd.containment import contained
 from mountd.context import Context

@@ -9,15 +9,15 @@ from itertools import count
 import trio
 from msgspec.structs import replace
 
-from cowfs.crashes import reach
 from cowfs.errors import Refused
-from cowfs.fuse import mounting
 from cowfs.git.activity import GitAtWork
-from cowfs.linux import directory_identity, make_durable
 from cowfs.protocol.requests import Fork
 from cowfs.protocol.results import Forked, State
 from cowfs.settings import load_settings
 from cowfs.store.store import Write
+from cowfs.system import mounting
+from cowfs.system.crashes import reach
+from cowfs.system.linux import directory_identity, make_durable
 from mountd.calls import answer, check_deadline, no_answer
 from mountd.capturing import saving_if_it_fails, tree_if_readable
 from mountd.context import Context

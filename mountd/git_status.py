@@ -5,8 +5,8 @@ from typing import NamedTuple
 from cowfs.git.private import BASE_INDEX
 from cowfs.git.program import GitFailed
 from cowfs.git.repository import Repository
-from cowfs.linux import stamp
 from cowfs.paths import within
+from cowfs.system.linux import stamp
 from cowfs.tree.diff import Change
 
 

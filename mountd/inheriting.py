@@ -3,7 +3,7 @@
 from cowfs.commits.inherited import Inheritance
 from cowfs.git.repository import Repository
 from cowfs.merge.trees import merge_trees
-from cowfs.paths import join, located, within
+from cowfs.paths import join, located, relative, within
 from cowfs.tree.entry import Entry
 from mountd.context import Context
 from mountd.git_checks import parent_repositories
@@ -31,7 +31,7 @@ def inherited_after_rebase(ctx: Context, child: Workspace, theirs: Entry) -> Ent
     published = [change.path for change in differ.source_paths(child.inherited, base)]
     committed: dict[bytes, bytes] = {}
     for prefix, parent in parents.items():
-        inside = [path[len(prefix) :].lstrip(b"/") for path in published if within(path, prefix)]
+        inside = [relative(path, prefix) for path in published if within(path, prefix)]
         committed |= {join(prefix, path): blob for path, blob in parent.blobs(b"HEAD", inside).items()}
     edits: dict[bytes, Entry | None] = {}
     plan = merge_trees(differ, base=base, ours=child.inherited, theirs=theirs, take_theirs=())

@@ -10,8 +10,8 @@ import msgspec
 
 from cowfs.errors import Refused
 from cowfs.home import Home
-from cowfs.linux import opened
 from cowfs.paths import show
+from cowfs.system.linux import opened
 from mountd.owners import Owner
 from mountd.records import Workspace
 

@@ -9,8 +9,8 @@ import trio
 
 from cowfs.errors import Refused
 from cowfs.home import Home
-from cowfs.linux import make_durable
 from cowfs.paths import show
+from cowfs.system.linux import make_durable
 from mountd.runs import Runs, end_run
 
 log = logging.getLogger(__name__)

@@ -9,10 +9,10 @@ from contextlib import suppress
 import trio
 from inotify_simple import INotify, flags
 
+from cowfs.client.mailbox import REPLY, REQUEST
 from cowfs.home import Home
-from cowfs.linux import opened, write_all
-from cowfs.mailbox import REPLY, REQUEST
 from cowfs.protocol import wire
+from cowfs.system.linux import opened, write_all
 
 _STALE = 3600
 _UNWATCHED_PAUSE = 0.2

@@ -9,11 +9,11 @@ import trio
 
 from cowfs.apply.applier import Moved
 from cowfs.errors import Conflicted, Refused
-from cowfs.linux import PATH_MAX
 from cowfs.merge.plan import Plan
 from cowfs.paths import Layout, abridged, located, show
+from cowfs.relocation.rewriting import relocate
+from cowfs.system.linux import PATH_MAX
 from cowfs.tree.entry import Entry
-from cowfs.tree.relocation import relocate
 from mountd import reporting
 from mountd.context import Context
 from mountd.records import Place, Root, Workspace

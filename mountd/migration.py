@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from cowfs.errors import Damaged
 from cowfs.home import Home
-from cowfs.linux import make_durable
 from cowfs.protocol.results import Event
 from cowfs.store.store import Store, Table, Write
+from cowfs.system.linux import make_durable
 from cowfs.tree.entry import Generation
 from mountd import record_copies
 from mountd.calls import Answer

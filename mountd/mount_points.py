@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 from cowfs.errors import Refused
-from cowfs.fuse import mounting
 from cowfs.paths import show, within
 from cowfs.protocol.streams import explain
+from cowfs.system import mounting
 from mountd.capturing import capture_workspace
 from mountd.context import Context
 from mountd.records import Root, Workspace

@@ -12,8 +12,8 @@ from cowfs.git.program import GitFailed
 from cowfs.git.repository import Repository
 from cowfs.git.settings import Excludes
 from cowfs.home import Home
-from cowfs.linux import make_durable
 from cowfs.paths import is_reserved, join, within
+from cowfs.system.linux import make_durable
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
@@ -60,7 +60,7 @@ class PrivateGit:
     def _know(self, workspace: Workspace, record: PrivateRepository) -> _Known:
         key = workspace.path, record.git_dir
         if key not in self._known:
-            work_tree = join(workspace.path, record.prefix).rstrip(b"/")
+            work_tree = join(workspace.path, record.prefix)
             self._known[key] = _Known(Repository.private(work_tree, record.git_dir, record.algorithm))
         return self._known[key]
 
@@ -82,7 +82,7 @@ class PrivateGit:
         algorithms = {record.git_dir: record.algorithm for record in workspace.repositories}
         found = {}
         for prefix, target in self.git_files(tree).items():
-            work_tree = join(path, prefix).rstrip(b"/")
+            work_tree = join(path, prefix)
             git_dir = os.path.normpath(os.path.join(work_tree, target))
             if within(git_dir, area) and os.path.isdir(git_dir + b"/objects"):
                 repository = Repository.private(work_tree, git_dir, algorithms.get(git_dir, ""))
@@ -107,7 +107,7 @@ class PrivateGit:
             parent, git_dir = parents[prefix], self._git_dir(id, prefix, parents)
             if os.path.exists(git_dir + b"/HEAD"):
                 git_dir += b"-" + os.urandom(4).hex().encode()
-            repository = Repository.private(join(mount, prefix).rstrip(b"/"), git_dir, parent.algorithm)
+            repository = Repository.private(join(mount, prefix), git_dir, parent.algorithm)
             head = private.create(parent, repository, self._contents.pool(root, parent.algorithm))
             made.repositories.append(PrivateRepository(prefix, git_dir, parent.algorithm, head))
             text, now = b"gitdir: %s\n" % git_dir, time.time_ns()

@@ -15,7 +15,8 @@ from cowfs.merge.plan import Plan
 from cowfs.merge.trees import merge_trees
 from cowfs.paths import show, within
 from cowfs.protocol.requests import Publish
-from cowfs.protocol.results import Commit, Published, Publishing
+from cowfs.protocol.results import Commit, Published
+from cowfs.protocol.steps import Publishing
 from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.applying import apply

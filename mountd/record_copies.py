@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 
 from cowfs.home import Home
-from cowfs.linux import make_durable, opened, write_all
 from cowfs.store.seals import seal, unseal
+from cowfs.system.linux import make_durable, opened, write_all
 from mountd.records import Place, Root, Workspace
 
 

@@ -154,7 +154,7 @@ class Workspace(Struct, frozen=True):
 
     @property
     def layout(self) -> Layout:
-        return {prefix: join(self.path, prefix).rstrip(b"/") for prefix in self.root_identities}
+        return {prefix: join(self.path, prefix) for prefix in self.root_identities}
 
     @property
     def is_scaffolding(self) -> bool:

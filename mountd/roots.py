@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from cowfs.errors import Refused
 from cowfs.git.repository import Repository
 from cowfs.home import Home
-from cowfs.linux import directory_identity
 from cowfs.paths import ancestors, join, show
 from cowfs.protocol.streams import explain
 from cowfs.root.keeper import default_budget
@@ -23,6 +22,7 @@ from cowfs.root.sources import SourceFiles
 from cowfs.root.watcher import Watcher
 from cowfs.settings import load_settings
 from cowfs.store.store import Write
+from cowfs.system.linux import directory_identity
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot
 from cowfs.tree.trees import Trees
@@ -88,7 +88,7 @@ class Roots:
     def repositories(self, root: Root) -> dict[bytes, Repository]:
         """As of the last scan, by their directory in its tree."""
         return {
-            join(prefix, inner).rstrip(b"/"): checkout.repository
+            join(prefix, inner): checkout.repository
             for prefix, part in root.parts.items()
             if (reader := self._readers.get(part.id))
             for inner, checkout in dict(reader.root.checkouts).items()

@@ -9,11 +9,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cowfs.execution.namespaces import end_namespaces, namespace_of, processes
 from cowfs.home import OWN_LEASE, Home
-from cowfs.linux import mounts
 from cowfs.protocol.results import Run
 from cowfs.store.store import Store, Table, Write
+from cowfs.system.linux import mounts
+from cowfs.system.namespaces import end_namespaces, namespace_of, processes
 from mountd.owners import Owner
 
 

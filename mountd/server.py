@@ -5,13 +5,14 @@ import functools
 import os
 import socket
 from contextlib import nullcontext, suppress
+from typing import Any
 
 import trio
 from msgspec.structs import replace
 
-from cowfs import limits
 from cowfs.errors import Refused
 from cowfs.protocol import requests, streams, wire
+from cowfs.system import limits
 from mountd.calls import CALL, Call, stored_answer
 from mountd.confinement import MAILBOX, confine
 from mountd.context import Context
@@ -93,7 +94,7 @@ class Server:
             raise wire.Stopping("mountd is stopping", "try again")
 
     async def _once(
-        self, envelope: wire.Envelope, request: requests.Request, door: str | None, pid: int | None
+        self, envelope: wire.Envelope, request: requests.Request[Any], door: str | None, pid: int | None
     ) -> bytes:
         call = Call(f"{door or ''}/{envelope.id}", envelope.deadline)
         while call.id in self._under_way:
@@ -122,7 +123,7 @@ class Server:
             del self._recent[next(iter(self._recent))]
         return framed
 
-    async def _run(self, call: Call, request: requests.Request) -> bytes:
+    async def _run(self, call: Call, request: requests.Request[Any]) -> bytes:
         """Again after the death of a provider, as a client would after that of mountd."""
         for _ in range(_RUNS - 1):
             try:
@@ -133,7 +134,7 @@ class Server:
             await trio.sleep(0.05)
         return await self._attempt(call, request)
 
-    async def _attempt(self, call: Call, request: requests.Request) -> bytes:
+    async def _attempt(self, call: Call, request: requests.Request[Any]) -> bytes:
         ctx = self._ctx
         if stored := stored_answer(ctx.store, call.id):
             async with ctx.locks.hold(stored.place):

@@ -18,9 +18,9 @@ from cowfs.git.private import BASE_INDEX, INHERITED_TIPS
 from cowfs.git.repository import UNFINISHED_FILES, UNFINISHED_REFS, Head, Repository
 from cowfs.paths import Layout, join, quote, within
 from cowfs.protocol.requests import Fork
+from cowfs.relocation.rewriting import relocate
 from cowfs.store.store import Write
 from cowfs.tree.entry import Entry
-from cowfs.tree.relocation import relocate
 from mountd.capturing import capture_workspace
 from mountd.containment import check_contained
 from mountd.context import Context

@@ -11,11 +11,12 @@ import trio
 from msgspec.structs import replace
 
 from cowfs.errors import CowfsError, Fault, Refused
-from cowfs.fuse import liveness, mounting
+from cowfs.fuse import liveness
 from cowfs.home import Home
 from cowfs.paths import show
 from cowfs.protocol import provider as calls
 from cowfs.protocol import streams, wire
+from cowfs.system import mounting
 from mountd.lineage import Lineage
 from mountd.locks import Locks
 from mountd.records import Workspace

@@ -13,7 +13,7 @@ from cowfs.git.tips import head_of
 from cowfs.merge.plan import Plan
 from cowfs.merge.renames import Side
 from cowfs.merge.text import MAX_TEXT, is_binary, merge_text
-from cowfs.paths import ancestors, show, within
+from cowfs.paths import ancestors, relative, show, within
 from cowfs.tree.entry import Entry
 from mountd.context import Context
 from mountd.records import PrivateRepository, Workspace
@@ -36,7 +36,7 @@ def taken_back(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> Ite
     paths = {path for path, _, new in sent if path in written or (new and not ctx.trees.find(parent, path))}
     for record in sorted(child.repositories, key=lambda each: each.prefix, reverse=True):
         files = {
-            path[len(record.prefix) :].lstrip(b"/"): _File(
+            relative(path, record.prefix): _File(
                 path,
                 *(
                     _source(ctx.trees.find(tree, path))

@@ -16,9 +16,9 @@ from cowfs.errors import CowfsError
 from cowfs.git import tips
 from cowfs.git.private import INHERITED_TIPS
 from cowfs.git.repository import Repository
-from cowfs.linux import opened, write_sparse
 from cowfs.paths import join, located, show
 from cowfs.protocol.results import GitWork
+from cowfs.system.linux import opened, write_sparse
 from cowfs.tree.entry import Entry
 from mountd.context import Context
 from mountd.records import Place, Workspace, as_path

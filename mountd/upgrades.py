@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
-from cowfs.installation import INSTALLED, code_digest, modules
+from cowfs.diagnostics.installation import code_digest, modules
+from cowfs.home import INSTALLED
 
 
 class Upgrades:
     def __init__(self) -> None:
         self._digests: dict[object, str] = {}
-        self.code = self._digest(INSTALLED)
+        self.code = self._digest(Path(INSTALLED))
 
     def differs(self, top: Path) -> bool:
         try:

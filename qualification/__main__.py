@@ -17,9 +17,9 @@ from pathlib import Path
 
 import msgspec
 
-from cowfs.installation import code_digest
+from cowfs.diagnostics.installation import code_digest
+from cowfs.diagnostics.receipt import CASES, SCHEMA, Case, Receipt
 from cowfs.paths import show
-from cowfs.receipt import CASES, SCHEMA, Case, Receipt
 from qualification import files, isolation, lifetime, names
 from qualification.trial import Failed, Trial, cowfs
 

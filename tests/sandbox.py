@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 import cowfs
-from cowfs.linux import mounts
+from cowfs.system.linux import mounts
 
 BIN = Path(sys.executable).parent
 NOBODY = 65534

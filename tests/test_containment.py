@@ -5,7 +5,7 @@ import os
 import pytest
 from sandbox import files_of
 
-from cowfs import landlock
+from cowfs.system import landlock
 
 
 def confined(box, script):

@@ -8,7 +8,8 @@ import soak
 from sandbox import files_of, kill
 
 import cowfs
-from cowfs import client, crashes
+from cowfs.client import connection as client
+from cowfs.system import crashes
 
 POINTS = get_args(crashes.Point)
 APPLYING = [point for point in POINTS if point.startswith("apply.")]

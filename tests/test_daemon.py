@@ -13,7 +13,7 @@ import pytest
 from sandbox import BIN, files_of, kill, wait_for
 
 import cowfs
-from cowfs.fuse.mounting import device_of
+from cowfs.system.mounting import device_of
 
 
 def is_mounted(path):

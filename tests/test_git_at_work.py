@@ -9,6 +9,7 @@ import pytest
 from sandbox import BIN, LINES, files_of, kill, wait_for
 
 import cowfs
+from cowfs.client import connection
 
 FILES = {f"src/f{n:02}": LINES for n in range(20)}
 SOON = {"COWFS_TIMEOUT": "0.7"}
@@ -141,7 +142,7 @@ def interrupted(box, monkeypatch):
     box.sh("sed -i 's/line 2/agent/' a b c; mkdir d; echo new > d/new", mount)
     script.write_text("apply.swapped-one\n" * 2)
     with monkeypatch.context() as patch, pytest.raises(cowfs.Fault):
-        patch.setattr(cowfs.client, "_ATTEMPTS", 1)
+        patch.setattr(connection, "_ATTEMPTS", 1)
         cowfs.open(box.root).workspace("w").publish()
     script.write_text("")
     return mount
@@ -170,7 +171,7 @@ def test_a_lock_that_a_killed_mountd_held_goes_when_the_next_starts(box, monkeyp
     box.write({"a": "new"}, box.fork())
     script.write_text("apply.verified")
     with monkeypatch.context() as patch, pytest.raises(cowfs.Fault):
-        patch.setattr(cowfs.client, "_ATTEMPTS", 1)
+        patch.setattr(connection, "_ATTEMPTS", 1)
         cowfs.open(box.root).workspace("w").publish()
     assert (box.root / ".git/index.lock").exists()
     kill(cowfs.start_daemon().pid)

@@ -10,11 +10,12 @@ import pytest
 from sandbox import BIN, files_of
 
 import cowfs
-from cowfs import client, linux
+from cowfs.client import connection as client
 from cowfs.home import Home
 from cowfs.hosts.catalogue import HOSTS, edits_for
 from cowfs.hosts.edits import Guidance
 from cowfs.root import sources, watcher
+from cowfs.system import linux
 
 
 def with_python_patched(box, source):

@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from sandbox import drop_kernel_caches, kill, wait_for
 
 import cowfs
-from cowfs import linux
+from cowfs.system import linux
 
 FILES = [
     b"tracked",

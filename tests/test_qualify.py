@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from cowfs.receipt import CASES
+from cowfs.diagnostics.receipt import CASES
 
 # Python imports sitecustomize in the spare too, so every provider forked from it has the fault.
 PREAMBLE = """

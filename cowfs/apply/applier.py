@@ -13,11 +13,18 @@ from msgspec.structs import replace
 
 from cowfs.apply.directory import OPEN_DIRECTORY, Directory
 from cowfs.apply.staging import MARK
-from cowfs.crashes import reach
 from cowfs.errors import Refused
-from cowfs.linux import RENAME_EXCHANGE, RENAME_NOREPLACE, is_open_for_writing, make_durable, opened, rename
 from cowfs.merge.plan import Step
 from cowfs.paths import ancestors, join, show, split
+from cowfs.system.crashes import reach
+from cowfs.system.linux import (
+    RENAME_EXCHANGE,
+    RENAME_NOREPLACE,
+    is_open_for_writing,
+    make_durable,
+    opened,
+    rename,
+)
 from cowfs.tree.entry import Entry, InRoot
 
 

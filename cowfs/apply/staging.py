@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from cowfs.errors import Refused
-from cowfs.linux import RENAME_EXCHANGE, make_durable, opened, rename, write_sparse
 from cowfs.merge.plan import Step
 from cowfs.paths import STAGING, show, split
+from cowfs.system.linux import RENAME_EXCHANGE, make_durable, opened, rename, write_sparse
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry
 

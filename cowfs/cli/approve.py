@@ -3,12 +3,11 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from cowfs import client
 from cowfs.cli.output import Output, at_a_terminal, change_lines
+from cowfs.client.connection import call
 from cowfs.errors import Refused
 from cowfs.home import Home
 from cowfs.protocol.requests import Review
-from cowfs.protocol.results import HeldPlan
 
 EXAMPLE = "cowfs approve 3f9c1a7e5b2d4c60"
 
@@ -27,9 +26,9 @@ def run(arguments: Namespace, out: Output) -> int:
 
 
 def ask(id: str, out: Output) -> bool:
-    plan = client.call(Home.find(), Review(id, None), HeldPlan)
+    plan = call(Home.find(), Review(id, None))
     out.note("\n".join([*change_lines(plan.changes), *(f"{plan.name} {reason}" for reason in plan.reasons)]))
     print("Allow this publish? [y/N] ", end="", file=sys.stderr, flush=True)
     granted = sys.stdin.readline().strip().lower() in ("y", "yes")
-    client.call(Home.find(), Review(id, granted), HeldPlan)
+    call(Home.find(), Review(id, granted))
     return granted

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from cowfs.cli.output import Output
-from cowfs.doctor import examine
+from cowfs.diagnostics.doctor import examine
 from cowfs.home import Home
 
 EXAMPLE = "cowfs doctor"

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import msgspec
 
-from cowfs import client
 from cowfs.cli.output import Output
+from cowfs.client.connection import prepare
+from cowfs.diagnostics.receipt import CASES, Case, Receipt
 from cowfs.errors import Fault, Refused
 from cowfs.home import Home
 from cowfs.paths import show
-from cowfs.receipt import CASES, Case, Receipt
 
 EXAMPLE = "cowfs qualify --output receipt.json"
 
@@ -40,7 +40,7 @@ def run(arguments: Namespace, out: Output) -> int:
             f"cannot write {show(output)}", "give --output a file in a directory that you can write"
         )
     if not arguments.case:
-        client.prepare(home)
+        prepare(home)
     receipt = None
     # The cases are a package of their own, which prints a line for each and then the receipt.
     command = [sys.executable, "-P", "-m", "qualification", *names]

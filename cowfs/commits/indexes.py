@@ -11,7 +11,7 @@ from msgspec import Struct
 from cowfs.git.objects import Blob, Edits, Objects
 from cowfs.git.private import BASE_INDEX
 from cowfs.git.program import GitFailed
-from cowfs.linux import make_durable
+from cowfs.system.linux import make_durable
 
 # The tags of `git ls-files -v` that show each.
 _MARKS = {"assume-unchanged": (b"h", b"s"), "skip-worktree": (b"S", b"s")}

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from cowfs.git import filters, program
 from cowfs.git.objects import GITLINK, Blob, Objects
 from cowfs.git.repository import Repository
-from cowfs.linux import opened, write_sparse
 from cowfs.merge.git_trees import merge_git_trees
 from cowfs.paths import ancestors, join
+from cowfs.system.linux import opened, write_sparse
 from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Entry
 

@@ -6,7 +6,7 @@ from cowfs.commits import indexes
 from cowfs.git import refs
 from cowfs.git.private import BASE_INDEX
 from cowfs.git.repository import Head, Repository
-from cowfs.linux import make_durable
+from cowfs.system.linux import make_durable
 
 
 class Position(Struct, array_like=True, frozen=True):

@@ -11,9 +11,9 @@ from cowfs.git.objects import Objects, objects_of
 from cowfs.git.pool import Pool
 from cowfs.git.private import BASE_INDEX, copy_index
 from cowfs.git.repository import Head, Repository
-from cowfs.linux import make_durable
 from cowfs.merge.git_trees import merge_git_trees
 from cowfs.paths import show
+from cowfs.system.linux import make_durable
 
 
 class Replayed(NamedTuple):

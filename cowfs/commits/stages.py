@@ -11,8 +11,9 @@ from cowfs.commits.move import Move, Position
 from cowfs.git.objects import Blob, objects_of
 from cowfs.git.private import BASE_INDEX
 from cowfs.git.repository import Repository
-from cowfs.linux import make_durable
 from cowfs.merge.plan import Clash
+from cowfs.paths import relative
+from cowfs.system.linux import make_durable
 from cowfs.tree.entry import Entry
 
 
@@ -39,7 +40,7 @@ def _stages(
     inheritance: Inheritance, prefix: bytes, clashes: list[Clash], trees: Sequence[Entry]
 ) -> dict[bytes, list[Blob | None]]:
     def local(path: bytes) -> bytes:
-        return path[len(prefix) :].lstrip(b"/")
+        return relative(path, prefix)
 
     stages: dict[bytes, list[Blob | None]] = {}
     for number, tree in enumerate(trees):

@@ -6,12 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cowfs.home import INSIDE_EXEC, OWN_LEASE, Home
-from cowfs.paths import mentions
-from cowfs.protocol.results import Enclosure
-
-# They would lead git to the parent's repository.
-GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+from cowfs.execution.entering import GIT_LOCATIONS, binds, marks, moved_variables
+from cowfs.home import INSTALLED, OWN_LEASE, Home
+from cowfs.protocol.steps import Enclosure
 
 
 class Options(NamedTuple):
@@ -34,23 +31,19 @@ def start_directory(enclosure: Enclosure, options: Options) -> Path:
 
 
 def environment(enclosure: Enclosure, options: Options) -> dict[str, str]:
-    covers = {os.fsencode(path): os.fsencode(cover) for path, cover in enclosure.ancestors}
-    ancestors = mentions(*covers)
-    env = {
-        name: os.fsdecode(ancestors.sub(lambda match: covers[match[0]], os.fsencode(value)))
-        for name, value in options.env.items()
-        if name not in GIT_LOCATIONS
-    }
-    env |= {"PWD": str(start_directory(enclosure, options)), "COWFS_WORKSPACE": enclosure.name}
-    env |= {"COWFS_HOME": options.home.path, INSIDE_EXEC: options.home.path, OWN_LEASE: enclosure.run}
+    env = {name: value for name, value in options.env.items() if name not in GIT_LOCATIONS}
+    env |= moved_variables(env, {str(path): str(cover) for path, cover in enclosure.ancestors})
+    env |= marks(options.home.path, enclosure.name)
+    env |= {"PWD": str(start_directory(enclosure, options)), OWN_LEASE: enclosure.run}
     return env | {"TMPDIR": "/tmp"} if options.confine else env
 
 
 def bubblewrap_arguments(enclosure: Enclosure, options: Options) -> list[str | Path]:
     arguments: list[str | Path] = ["--die-with-parent"]
     arguments += _confined(enclosure, options) if options.confine else ["--dev-bind", "/", "/"]
-    for path, cover in enclosure.ancestors:
-        arguments += ["--bind", cover, path] * (path.is_dir() and cover.is_dir())
+    arguments += binds(
+        {str(p): str(cover) for p, cover in enclosure.ancestors if p.is_dir() and cover.is_dir()}
+    )
     if options.confine:
         arguments += ["--remount-ro", options.home.path]
     return [*arguments, "--chdir", start_directory(enclosure, options)]
@@ -62,7 +55,7 @@ def _confined(enclosure: Enclosure, options: Options) -> list[str | Path]:
     arguments += ["--unshare-ipc", "--cap-drop", "ALL", "--perms", "1777", "--tmpfs", "/tmp"]
     home = options.env.get("HOME", "/")
     # Installed in place, cowfs itself lies outside Python's prefix.
-    for path in map(os.path.realpath, (home, sys.base_prefix, sys.prefix, str(Path(__file__).parents[1]))):
+    for path in map(os.path.realpath, (home, sys.base_prefix, sys.prefix, INSTALLED)):
         if path.startswith("/tmp/"):
             arguments += ["--ro-bind-try", path, path]
     for cache in enclosure.caches:

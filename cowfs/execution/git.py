@@ -5,9 +5,9 @@ import subprocess
 from collections.abc import Sequence
 from typing import IO, Any
 
-from cowfs import client
+from cowfs.client.connection import call
 from cowfs.errors import Refused
-from cowfs.execution.enclosure import GIT_LOCATIONS
+from cowfs.execution.entering import GIT_LOCATIONS
 from cowfs.home import Home
 from cowfs.protocol import requests, results
 
@@ -49,7 +49,7 @@ def run_git(
         )
     deletes = verb in _DELETING_IGNORED
     writes = verb not in _READING or any(word.startswith("--output") for word in words)
-    place = client.call(home, requests.BeforeGit(address, writes, deletes), results.GitPlace)
+    place = call(home, requests.BeforeGit(address, writes, deletes))
     env = {name: value for name, value in os.environ.items() if name not in GIT_LOCATIONS}
     command = ["git", *words]
     if place.git_dir:
@@ -71,5 +71,5 @@ def run_git(
     finally:
         if place.generation:
             after = requests.AfterGit(address, verb, place.generation, deletes)
-            operation = client.call(home, after, results.Recorded).operation
+            operation = call(home, after).operation
     return results.GitRan(128 - code if code < 0 else code, operation)

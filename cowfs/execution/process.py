@@ -16,9 +16,10 @@ from typing import IO, Any, Self
 
 from cowfs.errors import Refused
 from cowfs.execution.enclosure import Options, bubblewrap_arguments, environment
-from cowfs.execution.namespaces import end_namespaces
 from cowfs.paths import show
-from cowfs.protocol.results import Enclosure, Ran
+from cowfs.protocol.results import Ran
+from cowfs.protocol.steps import Enclosure
+from cowfs.system.namespaces import end_namespaces
 
 TIMED_OUT = 124
 # bubblewrap forwards no signal, and its own failures look like the command's. So this runs between

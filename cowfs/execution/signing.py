@@ -5,9 +5,9 @@ import re
 import subprocess
 
 from cowfs.errors import Refused
-from cowfs.execution.enclosure import GIT_LOCATIONS
+from cowfs.execution.entering import GIT_LOCATIONS
 from cowfs.paths import show
-from cowfs.protocol.results import Unsigned
+from cowfs.protocol.steps import Unsigned
 
 _PERSON = re.compile(rb"^(author|committer) (.*?) ?<(.*)> (\d+ [+-]\d+)$", re.MULTILINE)
 

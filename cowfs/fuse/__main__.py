@@ -11,7 +11,7 @@ import trio
 
 from cowfs.fuse.provider import provide
 from cowfs.home import Home
-from cowfs.process import configure_service
+from cowfs.system.service import configure_service
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import os
 import struct
 
 from cowfs.home import Home
-from cowfs.linux import opened
+from cowfs.system.linux import opened
 
 LOCK_FILE = "provider.lock"
 _FLOCK = struct.Struct("hhqqi4x")

@@ -2,17 +2,11 @@
 
 from struct import Struct
 
-from cowfs.overlay.nodes import Node
-
 LOOKUP, FORGET, GETATTR, SETATTR, MKNOD, UNLINK, RMDIR, READ, WRITE = 1, 2, 3, 4, 8, 10, 11, 15, 16
 GETXATTR, INIT, INTERRUPT, BATCH_FORGET, FALLOCATE, READDIRPLUS = 22, 26, 36, 42, 43, 44
 # Which fields of a SETATTR count.
 MODE, UID, GID, SIZE, ATIME, MTIME, ATIME_NOW, MTIME_NOW = 1, 2, 4, 8, 16, 32, 128, 256
 
-# Every change comes through the kernel, so what it has cached never goes stale.
-FOREVER = 10**9
-# Programs size their buffers by it, and each write is a request.
-BLOCK_SIZE = 64 << 10
 
 # Where a request's body starts, and in three of them what follows the fixed fields.
 BODY, FORGETS, NEW_NAME, DATA = 40, 48, 56, 80
@@ -35,23 +29,3 @@ forgets = Struct("=QQ").iter_unpack
 # Length, minus errno, and the request's number.
 reply = Struct("=IiQ").pack
 written = Struct("=I4x").pack
-
-_attributes = Struct("=Q8x3Q3q3I6I4x").pack
-_entry = Struct("=Q8xQQ8x").pack
-# Inode 0 tells the kernel to remember that the name is missing.
-MISSING = _entry(0, FOREVER, 0) + bytes(88)
-
-
-def attributes(node: Node) -> bytes:
-    e = node.entry
-    atime, atime_ns = divmod(e.atime, 10**9)
-    mtime, mtime_ns = divmod(e.mtime, 10**9)
-    ctime, ctime_ns = divmod(e.ctime, 10**9)
-    return _attributes(
-        FOREVER, node.id, e.size, e.blocks, atime, mtime, ctime, atime_ns, mtime_ns, ctime_ns,
-        e.mode, e.nlink, e.uid, e.gid, e.device & 0xFFFFFFFF, BLOCK_SIZE,
-    )  # fmt: skip
-
-
-def entry(node: Node) -> bytes:
-    return _entry(node.id, FOREVER, FOREVER) + attributes(node)[16:]

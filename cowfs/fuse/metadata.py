@@ -7,7 +7,7 @@ from time import time_ns
 
 from pyfuse3 import FUSEError, RequestContext, StatvfsData
 
-from cowfs.fuse import messages
+from cowfs.fuse import attributes, messages
 from cowfs.fuse.failures import handler
 from cowfs.fuse.handler import Handlers
 from cowfs.fuse.messages import ATIME, ATIME_NOW, GID, MODE, MTIME, MTIME_NOW, SIZE, UID
@@ -27,7 +27,7 @@ class MetadataHandlers(Handlers):
         """The kernel asks after each change to a directory, and each read of a file."""
         if (node := self.nodes.get(inode)) is None:
             raise FUSEError(errno.ESTALE)
-        return messages.attributes(node)
+        return attributes.for_getattr(node)
 
     def on_setattr(self, inode: int, request: memoryview) -> bytes:
         node, overlay, now = self.nodes[inode], self.overlay, time_ns()
@@ -50,7 +50,7 @@ class MetadataHandlers(Handlers):
         )
         if not fields & SIZE or new != (entry.mode, entry.uid, entry.gid, entry.atime, entry.mtime):
             overlay.set_attributes(node, *new, now)
-        return messages.attributes(node)
+        return attributes.for_getattr(node)
 
     @handler
     async def getxattr(self, inode: int, name: bytes, ctx: RequestContext) -> bytes:

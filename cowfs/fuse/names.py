@@ -8,40 +8,21 @@ from time import time_ns
 import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError, ReaddirToken, RequestContext, readdir_reply
 
-from cowfs.fuse import messages
+from cowfs.fuse import attributes, messages
 from cowfs.fuse.failures import handler
 from cowfs.fuse.handler import Handlers
-from cowfs.fuse.messages import BLOCK_SIZE, BODY, FOREVER
+from cowfs.fuse.messages import BODY
 from cowfs.overlay.nodes import Node
 from cowfs.tree.entry import Entry
-
-
-def attributes(node: Node) -> EntryAttributes:
-    entry = node.entry
-    result = EntryAttributes()
-    result.st_ino = node.id
-    result.entry_timeout = result.attr_timeout = FOREVER
-    result.st_mode = entry.mode
-    result.st_nlink = entry.nlink
-    result.st_uid = entry.uid
-    result.st_gid = entry.gid
-    result.st_rdev = entry.device
-    result.st_size = entry.size
-    result.st_blocks = entry.blocks
-    result.st_blksize = BLOCK_SIZE
-    result.st_atime_ns = entry.atime
-    result.st_mtime_ns = entry.mtime
-    result.st_ctime_ns = entry.ctime
-    return result
 
 
 class NameHandlers(Handlers):
     def on_lookup(self, inode: int, request: memoryview) -> bytes:
         node = self.overlay.lookup(self.nodes[inode], request[BODY:-1].tobytes())
         if node is None:
-            return messages.MISSING
+            return attributes.MISSING
         node.lookups += 1
-        return messages.entry(node)
+        return attributes.for_lookup(node)
 
     def on_forget(self, inode: int, request: memoryview) -> None:
         self._forget(inode, messages.forget(request)[0])
@@ -59,27 +40,29 @@ class NameHandlers(Handlers):
         directory = self.nodes[fh]
         parent = directory.places[0][0] if directory.places else directory
         for position, name, node in ((1, b".", directory), (2, b"..", parent))[start_id:]:
-            if not readdir_reply(token, name, attributes(node), position):
+            if not readdir_reply(token, name, attributes.for_pyfuse3(node), position):
                 return
         for position, name, node in self.overlay.list(directory, start_id):
-            if not readdir_reply(token, name, attributes(node), position):
+            if not readdir_reply(token, name, attributes.for_pyfuse3(node), position):
                 return
             node.lookups += 1
 
     def on_mknod(self, inode: int, request: memoryview) -> bytes:
         uid, gid, mode, device = messages.mknod(request)
         name = request[messages.NEW_NAME : -1].tobytes()
-        return messages.entry(self._create(inode, name, mode, b"", uid, gid, device))
+        return attributes.for_lookup(self._create(inode, name, mode, b"", uid, gid, device))
 
     @handler
     async def mkdir(self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
-        return attributes(self._create(parent_inode, name, mode, b"", ctx.uid, ctx.gid))
+        return attributes.for_pyfuse3(self._create(parent_inode, name, mode, b"", ctx.uid, ctx.gid))
 
     @handler
     async def symlink(
         self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
     ) -> EntryAttributes:
-        return attributes(self._create(parent_inode, name, stat.S_IFLNK | 0o777, target, ctx.uid, ctx.gid))
+        return attributes.for_pyfuse3(
+            self._create(parent_inode, name, stat.S_IFLNK | 0o777, target, ctx.uid, ctx.gid)
+        )
 
     def _create(
         self, parent: int, name: bytes, mode: int, content: bytes, uid: int, gid: int, device: int = 0
@@ -108,7 +91,7 @@ class NameHandlers(Handlers):
         await self.keep(node)
         self.overlay.link(node, self.nodes[new_parent_inode], new_name, time_ns())
         node.lookups += 1
-        return attributes(node)
+        return attributes.for_pyfuse3(node)
 
     def on_remove(self, inode: int, request: memoryview) -> bytes:
         self.overlay.remove(self.nodes[inode], request[BODY:-1].tobytes(), time_ns())

@@ -12,13 +12,12 @@ from typing import NoReturn
 import trio
 
 from cowfs.errors import Refused
-from cowfs.fuse import liveness, messages, mounting
+from cowfs.fuse import liveness, messages
 from cowfs.fuse.data import DataHandlers
 from cowfs.fuse.metadata import MetadataHandlers
 from cowfs.fuse.names import NameHandlers
 from cowfs.fuse.relay import Direct, Relay
 from cowfs.home import Home
-from cowfs.linux import mounts
 from cowfs.overlay.freeze import Freezer
 from cowfs.overlay.nodes import Node
 from cowfs.overlay.overlay import Overlay
@@ -26,6 +25,8 @@ from cowfs.overlay.unseen import swap_unseen
 from cowfs.protocol import provider as calls
 from cowfs.protocol import streams, wire
 from cowfs.store.store import Store
+from cowfs.system import mounting
+from cowfs.system.linux import mounts
 from cowfs.tree.contents import Contents
 
 log = logging.getLogger(__name__)

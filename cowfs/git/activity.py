@@ -12,8 +12,8 @@ import psutil
 
 from cowfs.errors import Refused
 from cowfs.git.repository import Repository
-from cowfs.linux import device_and_inode, is_open_for_writing, opened
 from cowfs.paths import show
+from cowfs.system.linux import device_and_inode, is_open_for_writing, opened
 
 # These change files or HEAD in several steps, and hold no lock between the steps. `clean` holds none at all.
 _WRITING = frozenset(

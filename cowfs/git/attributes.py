@@ -1,7 +1,6 @@
 """Asking git how a path is to be merged."""
 
 import os
-import tempfile
 from functools import lru_cache
 from typing import Literal
 
@@ -24,8 +23,8 @@ def merge_driver(path: bytes, files: tuple[tuple[bytes, bytes], ...], attributes
 
 
 def _merge_attribute(path: bytes, files: tuple[tuple[bytes, bytes], ...], attributes: Attributes) -> bytes:
-    with tempfile.TemporaryDirectory() as top:
-        program.create_bare(f"{top}/.git", "sha1")
+    with program.throwaway_repository() as git_dir:
+        top = os.path.dirname(git_dir)
         outside = (b".git/attributes", attributes.weaker), (b".git/info/attributes", attributes.stronger)
         for name, rules in (*files, *outside):
             file = os.path.join(os.fsencode(top), name)

@@ -4,7 +4,7 @@ import os
 import re
 
 from cowfs.git.repository import Repository
-from cowfs.paths import within
+from cowfs.paths import moved
 
 # They describe the parent's own git directory, or have been followed already.
 _NOT_INHERITED = re.compile(
@@ -48,10 +48,7 @@ def _absolute_url(url: bytes, parent: Repository, private: Repository) -> bytes:
 
 def relocated(value: bytes, parent: Repository, private: Repository) -> bytes:
     """A path into the parent becomes the same path into the workspace."""
-    for old, new in ((parent.common_dir, private.git_dir), (parent.work_tree, private.work_tree)):
-        if within(value, old):
-            return new + value[len(old) :]
-    return value
+    return moved(value, {parent.common_dir: private.git_dir, parent.work_tree: private.work_tree}) or value
 
 
 def render(key: bytes, value: bytes | None) -> bytes:

@@ -4,7 +4,6 @@ import errno
 import fcntl
 import os
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -92,8 +91,7 @@ class IgnoreRules:
     @cached_property
     def _command(self) -> list[program.Argument]:
         # An empty repository, so that roots without git and workspaces are asked the same way.
-        git_dir = self._stack.enter_context(tempfile.TemporaryDirectory())
-        program.create_bare(git_dir, "sha1")
+        git_dir = self._stack.enter_context(program.throwaway_repository())
         with open(f"{git_dir}/excludes", "wb") as file:
             file.write(self._excludes.patterns)
         return [

@@ -6,7 +6,6 @@ git runs in an empty repository that only borrows them, so nothing that the work
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -46,8 +45,7 @@ def rows_of_tree(raw: bytes, id_length: int) -> Iterator[tuple[bytes, Blob]]:
 
 @contextmanager
 def objects_of(repository: Repository) -> Iterator["Objects"]:
-    with tempfile.TemporaryDirectory() as git_dir:
-        program.create_bare(git_dir, repository.algorithm)
+    with program.throwaway_repository(repository.algorithm) as git_dir:
         with suppress(FileNotFoundError):
             shutil.copyfile(repository.common_dir + b"/shallow", f"{git_dir}/shallow")
         yield Objects(git_dir, repository)

@@ -15,8 +15,7 @@ class Version(NamedTuple):
 
 
 def render(old: Iterable[Version], new: Iterable[Version], algorithm: str, options: Sequence[str]) -> bytes:
-    with tempfile.TemporaryDirectory() as git_dir, tempfile.TemporaryFile() as stream:
-        program.create_bare(git_dir, algorithm)
+    with program.throwaway_repository(algorithm) as git_dir, tempfile.TemporaryFile() as stream:
         for branch, versions in ((b"old", old), (b"new", new)):
             stream.write(b"commit refs/heads/%s\ncommitter cowfs <> 0 +0000\ndata 0\n" % branch)
             for version in versions:

@@ -14,7 +14,7 @@ from typing import IO
 from cowfs.errors import Fault
 from cowfs.git import program
 from cowfs.git.repository import Repository
-from cowfs.linux import FSYNC_LIMIT, make_durable, stamp
+from cowfs.system.linux import FSYNC_LIMIT, make_durable, stamp
 
 _SETTLED = 2 * 10**9
 _IN_PACK_DIRECTORY = (b".pack", b".idx", b".promisor")

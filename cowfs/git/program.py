@@ -2,13 +2,16 @@
 
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import IO
 
 from cowfs.errors import Fault, Refused
-from cowfs.linux import memfd
 from cowfs.paths import show
+from cowfs.system import service
+from cowfs.system.linux import memfd
 
 Argument = str | bytes
 # None unsets a variable.
@@ -35,8 +38,6 @@ _ENVIRONMENT = {
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
 }
-# The user's, where this process has a stricter one: git also writes in mounts and in their repository.
-umask = -1
 
 
 class GitFailed(Fault):
@@ -68,7 +69,7 @@ def start(
             stderr=stderr,
             pass_fds=pass_fds,
             cwd="/",
-            umask=umask,
+            umask=service.users_umask,
         )
     except FileNotFoundError as error:
         raise Refused("git is not on the PATH", "install it, then run `cowfs daemon stop`") from error
@@ -119,3 +120,11 @@ def create_bare(path: str, algorithm: str) -> None:
         config.write(f"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {algorithm}\n")
     with open(f"{path}/HEAD", "w") as head:
         head.write("ref: refs/heads/main\n")
+
+
+@contextmanager
+def throwaway_repository(algorithm: str = "sha1") -> Iterator[str]:
+    """An empty git directory, for questions whose answers no repository's own settings may change."""
+    with tempfile.TemporaryDirectory() as top:
+        create_bare(f"{top}/.git", algorithm)
+        yield f"{top}/.git"

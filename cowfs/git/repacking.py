@@ -4,10 +4,10 @@ import glob
 import os
 from collections.abc import Collection
 
-from cowfs.crashes import reach
 from cowfs.git import program
 from cowfs.git.pool import Pool
-from cowfs.linux import make_durable
+from cowfs.system.crashes import reach
+from cowfs.system.linux import make_durable
 
 _PACKED_HERE = b"pack/left"
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from cowfs.git import program
-from cowfs.linux import stamp
+from cowfs.system.linux import stamp
 
 _BOM = b"\xef\xbb\xbf"
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from cowfs.git import program
 from cowfs.git.repository import Repository
-from cowfs.linux import stamp
+from cowfs.system.linux import stamp
 
 Kind = Literal["branch", "stash", "tag", "ref", "detached HEAD", "worktree", "remote"]
 _KINDS: dict[bytes, Kind] = {

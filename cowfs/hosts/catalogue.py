@@ -12,8 +12,8 @@ import platformdirs
 
 from cowfs.errors import Refused
 from cowfs.home import Home
-from cowfs.hosts.command_files import COMMAND_FILES
 from cowfs.hosts.edits import Edit, Guidance, Hooks, Server, WritableRoots
+from cowfs.settings import COMMAND_FILES
 
 HOSTS = tuple(COMMAND_FILES)
 ISOLATING = HOSTS[:2]

@@ -10,14 +10,14 @@ from pathlib import Path
 import msgspec
 from blake3 import blake3
 
-from cowfs import api, client
+from cowfs import api
+from cowfs.client.connection import call, prepare
 from cowfs.errors import Refused
 from cowfs.home import Home
 from cowfs.hosts.catalogue import edits_for
 from cowfs.hosts.edits import Edit
 from cowfs.paths import show
 from cowfs.protocol.requests import ListUnpublished
-from cowfs.protocol.results import AtStake
 
 _MAX_BYTES = 4 << 20
 _BOM = "\ufeff"
@@ -64,7 +64,7 @@ def install(home: Home, host: str, project: Path | None) -> list[Path]:
                     before, bom + edit.added((before or "").removeprefix(_BOM)), missing
                 )
                 _check_writable(edit.path)
-    client.prepare(home)
+    prepare(home)
     # A sandbox leaves out a writable directory that does not exist.
     for directory in (home.installed, home.mounts, home.mailbox):
         os.makedirs(directory, exist_ok=True)
@@ -103,7 +103,7 @@ def check_nothing_is_unpublished(home: Home) -> list[str]:
     """Returns a line for each workspace in the trash that has unpublished work."""
     if not os.path.exists(home.store):
         return []
-    found = client.call(home, ListUnpublished(), AtStake)
+    found = call(home, ListUnpublished())
     if found.places:
         more = f"; and {len(found.places) - 10} more" if found.places[10:] else ""
         raise Refused(
@@ -118,7 +118,7 @@ def purge(home: Home) -> None:
     if not os.path.exists(home.path):
         return
     # It refuses a directory that is not ours.
-    client.prepare(home)
+    prepare(home)
     api.stop_daemon(home.path)
     if not installations(home):
         shutil.rmtree(home.path)

@@ -1,10 +1,12 @@
-"""The MCP server: a tool for each operation of the API. Approving a held publish is left to a person."""
+"""The MCP server: a tool for each request that declares one. Approving a held publish is left to a person."""
 
 import functools
+import inspect
 import json
 import os
 from collections.abc import Callable
-from typing import Any, Literal, ParamSpec
+from inspect import Parameter
+from typing import Any, Literal
 
 import anyio.to_thread
 import msgspec
@@ -15,8 +17,7 @@ from mcp.types import Tool, ToolAnnotations
 import cowfs
 from cowfs.hosts.catalogue import GUIDANCE
 from cowfs.paths import quote
-
-P = ParamSpec("P")
+from cowfs.protocol import requests, results
 
 # Of a patch or an output, in one answer.
 _MAX_BYTES = 200_000
@@ -57,17 +58,17 @@ def _plain(value: object) -> Any:
     return json.loads(text.encode(errors="replace"))
 
 
-def _tool(*, read_only: bool = False, destructive: bool = False) -> Callable[[Callable[P, object]], None]:
-    def register(operation: Callable[P, object]) -> None:
+def _tool(effect: str) -> Callable[[Callable[..., object]], None]:
+    def register(operation: Callable[..., object]) -> None:
         @functools.wraps(operation)
-        async def tool(*args: P.args, **kwargs: P.kwargs) -> Any:
+        async def tool(**arguments: object) -> Any:
             try:
-                return _plain(await anyio.to_thread.run_sync(functools.partial(operation, *args, **kwargs)))
+                return _plain(await anyio.to_thread.run_sync(functools.partial(operation, **arguments)))
             except cowfs.CowfsError as error:
                 conflicts = json.dumps(_plain(error.conflicts)) if isinstance(error, cowfs.Conflicted) else ""
                 raise ToolError(f"{error.cause}\nhint: {error.hint}\n{conflicts}".strip()) from None
 
-        hints = ToolAnnotations(read_only_hint=read_only, destructive_hint=destructive)
+        hints = ToolAnnotations(read_only_hint=effect == "reads", destructive_hint=effect == "destroys")
         server.tool(annotations=hints, structured_output=False)(tool)
 
     return register
@@ -77,59 +78,48 @@ def _workspace(directory: str, name: str | None) -> cowfs.Workspace:
     return cowfs.open(directory).workspace(name)
 
 
-@_tool()
-def fork(
-    name: str | None = None, directory: str = ".", source: str | None = None, follow: bool = False
-) -> object:
-    """Make a private copy of the place you are in. Work under the `mount` path that it returns."""
-    return cowfs.open(directory).fork(name, source=source, follow=follow).forked
+def _offer(kind: type[requests.Request[Any]], tool: requests.Tool) -> None:
+    """Add a request's tool, whose arguments have the types and defaults of the API's method."""
+    method = getattr(cowfs.Workspace, tool.method or tool.name)
+    own = inspect.signature(method).parameters
+
+    def operation(directory: str, **arguments: Any) -> object:
+        name = None if "name" in own else arguments.pop("name", None)
+        return _answer(kind, method(_workspace(directory, name), **arguments))
+
+    parameters = [Parameter("directory", Parameter.KEYWORD_ONLY, default=".", annotation=str)]
+    for name in tool.arguments:
+        found = own.get(name) or Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=str | None)
+        if name in tool.required:
+            found = found.replace(default=Parameter.empty, annotation=str)
+        if name == "paths":
+            found = found.replace(annotation=tuple[str, ...])
+        parameters.append(found.replace(kind=Parameter.KEYWORD_ONLY))
+    operation.__name__, operation.__doc__ = tool.name, kind.__doc__
+    vars(operation)["__signature__"] = inspect.Signature(parameters)
+    _tool(tool.effect)(operation)
 
 
-@_tool(read_only=True)
-def agents(directory: str = ".") -> object:
-    """List the workspaces, with their changes and which would conflict."""
-    return cowfs.open(directory).agents()
+def _answer(kind: type[requests.Request[Any]], value: object) -> object:
+    match value:
+        case cowfs.Fork():
+            return value.forked
+        case results.Diff():
+            patch = value.patch[:_MAX_BYTES].decode(errors="replace")
+            return {"changes": value.changes, "patch": patch, "cut": len(value.patch) > _MAX_BYTES}
+        case msgspec.Struct():
+            return value
+    # The API has unwrapped a result with a single field.
+    return kind.result_type()(value)
 
 
-@_tool(read_only=True)
-def path(name: str, directory: str = ".") -> object:
-    """Where a workspace is mounted."""
-    return _workspace(directory, name).locate()
+for _kind in requests.kinds():
+    if _kind.tool:
+        _offer(_kind, _kind.tool)
 
 
-@_tool(read_only=True)
-def status(name: str | None = None, directory: str = ".") -> object:
-    """A workspace's changed files, its conflicts, and the runs on exactly this state."""
-    return _workspace(directory, name).status()
-
-
-@_tool(read_only=True)
-def diff(
-    name: str | None = None,
-    directory: str = ".",
-    paths: tuple[str, ...] = (),
-    against: str | None = None,
-    format: Literal["patch", "stat", "none"] = "patch",
-) -> object:
-    """A workspace's own changes. If the patch is `cut`, ask for fewer paths."""
-    found = _workspace(directory, name).diff(paths, against=against, format=format)
-    patch = found.patch[:_MAX_BYTES].decode(errors="replace")
-    return {"changes": found.changes, "patch": patch, "cut": len(found.patch) > _MAX_BYTES}
-
-
-@_tool(read_only=True)
-def log(name: str | None = None, directory: str = ".") -> object:
-    """Generations and operations, newest first."""
-    return {"events": _workspace(directory, name).log()}
-
-
-@_tool()
-def capture(name: str | None = None, directory: str = ".", message: str = "") -> object:
-    """Record the present state as a generation."""
-    return {"generation": _workspace(directory, name).capture(message)}
-
-
-@_tool()
+# These are more than one request, or need none of their own.
+@_tool("writes")
 def rebase(
     name: str | None = None,
     directory: str = ".",
@@ -143,62 +133,7 @@ def rebase(
     return workspace.continue_rebase() if step == "continue" else workspace.abort_rebase()
 
 
-@_tool(destructive=True)
-def publish(
-    name: str | None = None,
-    directory: str = ".",
-    paths: tuple[str, ...] = (),
-    dry_run: bool = False,
-    check: str | None = None,
-    include_ignored: bool = False,
-    discard: bool = False,
-) -> object:
-    """Merge a workspace's changes into its parent, if they do not conflict and the shell `check` passes."""
-    workspace = _workspace(directory, name)
-    return workspace.publish(
-        paths, dry_run=dry_run, check=check, include_ignored=include_ignored, discard=discard
-    )
-
-
-@_tool()
-def publish_branch(
-    branch: str, name: str | None = None, directory: str = ".", dry_run: bool = False
-) -> object:
-    """Hand a workspace's commits and uncommitted work to its parent's repository as a branch."""
-    return _workspace(directory, name).publish_branch(branch, dry_run=dry_run)
-
-
-@_tool(destructive=True)
-def restore(name: str, generation: str, directory: str = ".", paths: tuple[str, ...] = ()) -> object:
-    """Put a workspace, or some paths, back to a generation."""
-    return _workspace(directory, name).restore(generation, paths)
-
-
-@_tool(destructive=True)
-def undo(operation: str, directory: str = ".") -> object:
-    """Take back the publish, rebase, restore or discard that returned this operation."""
-    return cowfs.open(directory).undo(operation)
-
-
-@_tool(destructive=True)
-def discard(name: str, directory: str = ".", force: bool = False) -> object:
-    """Move a workspace and those below it to the trash."""
-    return _workspace(directory, name).discard(force=force)
-
-
-@_tool()
-def mount(name: str, directory: str = ".") -> object:
-    """Serve a workspace again."""
-    return _workspace(directory, name).mount()
-
-
-@_tool()
-def unmount(name: str, directory: str = ".") -> object:
-    """Stop serving a workspace. Nothing is lost."""
-    return _workspace(directory, name).unmount()
-
-
-@_tool(destructive=True)
+@_tool("destroys")
 def exec(
     name: str, command: list[str], directory: str = ".", timeout: float | None = None, confine: bool = False
 ) -> object:
@@ -206,19 +141,13 @@ def exec(
     return {"run": _workspace(directory, name).detach(command, timeout=timeout, confine=confine)}
 
 
-@_tool(read_only=True)
-def runs(name: str | None = None, directory: str = ".") -> object:
-    """The recorded runs, oldest first."""
-    return {"runs": _workspace(directory, name).runs()}
-
-
-@_tool(read_only=True)
+@_tool("reads")
 def wait(runs: list[str], directory: str = ".", any: bool = False, timeout: float = 50) -> object:
     """Wait for runs to end. After the timeout they go on."""
     return cowfs.open(directory).wait(runs, any=any, timeout=timeout)
 
 
-@_tool(read_only=True)
+@_tool("reads")
 def logs(run: str, directory: str = ".", cursor: int = 0) -> object:
     """A run's output after `cursor`. While there is `more`, call again with the cursor that it returns."""
     found = cowfs.open(directory).logs(run, cursor)
@@ -230,9 +159,3 @@ def logs(run: str, directory: str = ".", cursor: int = 0) -> object:
         "state": found.state,
         "more": more,
     }
-
-
-@_tool(destructive=True)
-def cancel(run: str, directory: str = ".") -> object:
-    """End a run and all that it started."""
-    return cowfs.open(directory).cancel(run)

@@ -8,7 +8,7 @@ from cowfs.git.attributes import Driver, merge_driver
 from cowfs.git.settings import Attributes
 from cowfs.merge.plan import ConflictKind
 from cowfs.merge.text import MAX_TEXT, as_lines, first_conflict, is_binary, merge_text
-from cowfs.paths import ancestors, join
+from cowfs.paths import ancestors, join, relative
 from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Entry
 
@@ -25,7 +25,7 @@ class MergedFile(NamedTuple):
 def driver_for(differ: Differ, tree: Entry, path: bytes) -> Driver:
     """How git would merge that path of `tree`. Rules start afresh in a nested repository."""
     top = next((each for each in ancestors(path) if each in differ.repositories), b"")
-    repository, local = differ.repositories.get(top), path[len(top) :].lstrip(b"/")
+    repository, local = differ.repositories.get(top), relative(path, top)
     names = (join(directory, b".gitattributes") for directory in (b"", *ancestors(local)))
     found = ((name, differ.identified(differ.trees.find(tree, join(top, name)))) for name in names)
     files = [(n, differ.contents.whole(e)) for n, e in found if e and e.is_file and e.size <= _MAX_RULES]

@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from cowfs.merge.plan import Track
 from cowfs.merge.renames import Side, directory_renames
-from cowfs.paths import ancestors, join
+from cowfs.paths import ancestors, join, relative
 from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
 
@@ -57,7 +57,7 @@ class Tracking:
             old = next((directory for directory in ancestors(path) if directory in renamed), None)
             if old is None or (new := renamed[old]) in own:
                 continue
-            to = None if new is None else join(new, path[len(old) + 1 :])
+            to = None if new is None else join(new, relative(path, old))
             if to is None or to in taken or any(self._trees.find(t, to) for t in (side.tree, self._base)):
                 mine, theirs = (path, to) if side is self._ours else (to, path)
                 self.conflicts.append(Track(path, None, mine, theirs))

@@ -12,7 +12,7 @@ from cowfs.git.ignore import IgnoreRules
 from cowfs.git.settings import Excludes
 from cowfs.overlay.freeze import Frozen
 from cowfs.overlay.needs import Needs, need
-from cowfs.paths import STAGING, ancestors, is_git, join
+from cowfs.paths import STAGING, ancestors, is_git, join, relative
 from cowfs.tree.contents import Lost
 from cowfs.tree.diff import Differ
 from cowfs.tree.entry import Entry, Stored, Tree
@@ -148,7 +148,7 @@ class _Classifier:
             self._rules[top.path] = IgnoreRules(self._skeleton + top.path, excludes, self._stack)
 
         def from_the_top(path: bytes) -> bytes:
-            return path[len(top.path) :].lstrip(b"/")
+            return relative(path, top.path)
 
         answers = self._rules[top.path].ignored(
             [from_the_top(join(level.path, name)) for name in names],

@@ -18,10 +18,10 @@ from zlib import crc32
 import msgspec
 
 from cowfs.errors import Damaged
-from cowfs.linux import make_durable, opened, write_all
 from cowfs.overlay.records import End, Keep, Record, Remove, Truncate, Write
 from cowfs.overlay.scratch import Scratch
 from cowfs.store import reserve
+from cowfs.system.linux import make_durable, opened, write_all
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from cowfs.linux import opened, punch_hole
+from cowfs.system.linux import opened, punch_hole
 from cowfs.tree.entry import Content, Written, object_of
 
 # By scratch file: stretches of it, each a start and an end.

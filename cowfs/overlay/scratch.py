@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from cowfs.home import Home
-from cowfs.linux import make_durable, write_all, write_sparse
+from cowfs.system.linux import make_durable, write_all, write_sparse
 
 
 class Scratch:

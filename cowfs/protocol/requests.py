@@ -1,11 +1,18 @@
 """What a client can ask of mountd."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
 
 from msgspec import Struct
 
+from cowfs.protocol import results, steps
+
+R = TypeVar("R")
 MAX_ROOTS = 256
+# A command under `exec --confine` comes through its workspace's door, and one without sockets by the mailbox.
+Sandbox = Literal["door", "mailbox"]
+Reference = tuple[Literal["generation", "workspace or generation", "operation"], str]
+_BOTH: tuple[Sandbox, ...] = ("door", "mailbox")
 
 
 class Address(Struct, frozen=True):
@@ -36,15 +43,51 @@ class Address(Struct, frozen=True):
             raise ValueError("a directory is an absolute path")
 
 
-class Request(Struct, frozen=True, tag=True):
-    pass
+class Tool(NamedTuple):
+    """The MCP tool for a request. It calls a method of the API, and has the request's docstring."""
+
+    name: str
+    effect: Literal["reads", "writes", "destroys"]
+    # Those of the method's parameters that it offers. If the method has no `name`, that picks the workspace.
+    arguments: tuple[str, ...] = ()
+    # Those that an agent must give, although the API has a default.
+    required: tuple[str, ...] = ()
+    # By default the method has the tool's name.
+    method: str | None = None
 
 
-class Addressed(Request, frozen=True):
+class Request(Struct, Generic[R], frozen=True, tag=True):
+    """A request whose result is of the type R. Its class tells mountd and the MCP server how to treat it."""
+
+    # The sandboxes that may send it.
+    sandboxes: ClassVar[tuple[Sandbox, ...]] = ()
+    # It may wait for long, or for gc. So gc does not wait for all of it, only for the locks that it takes.
+    waits: ClassVar[bool] = False
+    tool: ClassVar[Tool | None] = None
+
+    @classmethod
+    def result_type(cls) -> type[R]:
+        kind: type[R] = get_args(vars(cls)["__orig_bases__"][0])[0]
+        return kind
+
+    def is_allowed_in(self, sandbox: Sandbox) -> bool:
+        return sandbox in self.sandboxes
+
+    def references(self) -> list[Reference]:
+        """What the request names besides its address. A sandbox may name only what belongs to it."""
+        return []
+
+
+class Addressed(Request[R], frozen=True):
     address: Address
 
 
-class Fork(Addressed, frozen=True):
+class Fork(Addressed[results.Forked], frozen=True):
+    """Make a private copy of the place you are in. Work under the `mount` path that it returns."""
+
+    sandboxes = _BOTH
+    tool = Tool("fork", "writes", ("name", "source", "follow"))
+
     name: str | None
     at: Path | None = None
     source: str | None = None
@@ -53,58 +96,103 @@ class Fork(Addressed, frozen=True):
     allow_other: bool = False
     follow: bool = False
 
+    def is_allowed_in(self, sandbox: Sandbox) -> bool:
+        return super().is_allowed_in(sandbox) and not (self.at or self.allow_other or self.keep_all)
 
-class Own(Addressed, frozen=True):
+    def references(self) -> list[Reference]:
+        return [] if self.source is None else [("generation", self.source)]
+
+
+class Own(Addressed[None], frozen=True):
     """Discard the workspace when the caller's process ends."""
 
+    sandboxes = ("door",)
 
-class TakeLease(Addressed, frozen=True):
+
+class TakeLease(Addressed[str], frozen=True):
     purpose: str
     timeout: float | None
 
 
-class ReleaseLease(Request, frozen=True):
+class ReleaseLease(Request[None], frozen=True):
+    waits = True
+
     workspace: str
     lease: str
 
 
-class Locate(Addressed, frozen=True):
-    pass
+class Locate(Addressed[results.Located], frozen=True):
+    """Where a workspace is mounted."""
+
+    sandboxes = _BOTH
+    tool = Tool("path", "reads", ("name",), required=("name",), method="locate")
 
 
-class ListAgents(Addressed, frozen=True):
-    pass
+class ListAgents(Addressed[results.Agents], frozen=True):
+    """List the workspaces, with their changes and which would conflict."""
+
+    sandboxes = _BOTH
+    tool = Tool("agents", "reads")
 
 
-class GetStatus(Addressed, frozen=True):
-    pass
+class GetStatus(Addressed[results.Status], frozen=True):
+    """A workspace's changed files, its conflicts, and the runs on exactly this state."""
+
+    sandboxes = _BOTH
+    tool = Tool("status", "reads", ("name",))
 
 
-class GetDiff(Addressed, frozen=True):
+class GetDiff(Addressed[results.Diff], frozen=True):
+    """A workspace's own changes. If the patch is `cut`, ask for fewer paths."""
+
+    sandboxes = _BOTH
+    tool = Tool("diff", "reads", ("name", "paths", "against", "format"))
+
     format: Literal["patch", "stat", "none"]
     against: str | None
     paths: list[Path]
 
+    def references(self) -> list[Reference]:
+        return [] if self.against is None else [("workspace or generation", self.against)]
 
-class Capture(Addressed, frozen=True):
+
+class Capture(Addressed[results.Captured], frozen=True):
+    """Record the present state as a generation."""
+
+    sandboxes = _BOTH
+    tool = Tool("capture", "writes", ("name", "message"))
+
     message: str
 
 
-class GetLog(Addressed, frozen=True):
-    pass
+class GetLog(Addressed[results.Log], frozen=True):
+    """Generations and operations, newest first."""
+
+    sandboxes = _BOTH
+    tool = Tool("log", "reads", ("name",))
 
 
-class Rebase(Addressed, frozen=True):
+class Rebase(Addressed[results.Rebased], frozen=True):
+    sandboxes = _BOTH
+
     ignored: bool
 
 
-class Resolve(Addressed, frozen=True):
+class Resolve(Addressed[results.Resolved], frozen=True):
+    sandboxes = _BOTH
+
     verb: Literal["rebase", "merge"]
     step: Literal["add", "continue", "abort"]
     paths: list[Path] = []
 
 
-class Publish(Addressed, frozen=True):
+class Publish(Addressed[steps.Publishing], frozen=True):
+    """Merge a workspace's changes into its parent, if they do not conflict and the shell `check` passes."""
+
+    sandboxes = _BOTH
+    waits = True
+    tool = Tool("publish", "destroys", ("name", "paths", "dry_run", "check", "include_ignored", "discard"))
+
     dry_run: bool = False
     paths: list[Path] = []
     ignored: bool = False
@@ -117,22 +205,26 @@ class Publish(Addressed, frozen=True):
     trial: str | None = None
 
 
-class GetMerging(Addressed, frozen=True):
-    pass
+class GetMerging(Addressed[results.Merging], frozen=True):
+    sandboxes = _BOTH
 
 
-class BeforeGit(Addressed, frozen=True):
+class BeforeGit(Addressed[steps.GitPlace], frozen=True):
     writes: bool
     deletes_ignored: bool
 
 
-class AfterGit(Addressed, frozen=True):
+class AfterGit(Addressed[steps.GitRecorded], frozen=True):
     verb: str
     generation: str
     deletes_ignored: bool
 
 
-class PublishBranch(Addressed, frozen=True):
+class PublishBranch(Addressed[steps.Branching], frozen=True):
+    """Hand a workspace's commits and uncommitted work to its parent's repository as a branch."""
+
+    tool = Tool("publish_branch", "writes", ("branch", "name", "dry_run"))
+
     branch: str
     dry_run: bool
     discard: bool
@@ -142,75 +234,132 @@ class PublishBranch(Addressed, frozen=True):
     signed: dict[str, str] = {}
 
 
-class Restore(Addressed, frozen=True):
+class Restore(Addressed[results.Restored], frozen=True):
+    """Put a workspace, or some paths, back to a generation."""
+
+    sandboxes = _BOTH
+    tool = Tool("restore", "destroys", ("name", "generation", "paths"), required=("name",))
+
     generation: str
     paths: list[Path]
 
+    def references(self) -> list[Reference]:
+        return [("generation", self.generation)]
 
-class Undo(Addressed, frozen=True):
+
+class Undo(Addressed[results.Undone], frozen=True):
+    """Take back the publish, rebase, restore or discard that returned this operation."""
+
+    sandboxes = _BOTH
+    tool = Tool("undo", "destroys", ("operation",), required=("operation",))
+
     operation: str | None
 
+    def references(self) -> list[Reference]:
+        return [("operation", self.operation or "")]
 
-class Review(Request, frozen=True):
+
+class Review(Request[results.HeldPlan], frozen=True):
     plan: str
-    # None only asks to see it.
+    # None only asks to see the plan.
     grant: bool | None
 
 
-class Unmount(Addressed, frozen=True):
+class Unmount(Addressed[results.Located], frozen=True):
+    """Stop serving a workspace. Nothing is lost."""
+
+    sandboxes = ("mailbox",)
+    tool = Tool("unmount", "writes", ("name",), required=("name",))
+
     force: bool
 
 
-class Mount(Addressed, frozen=True):
+class Mount(Addressed[results.Located], frozen=True):
+    """Serve a workspace again."""
+
+    sandboxes = ("mailbox",)
+    tool = Tool("mount", "writes", ("name",), required=("name",))
+
     at: Path | None
 
+    def is_allowed_in(self, sandbox: Sandbox) -> bool:
+        return super().is_allowed_in(sandbox) and self.at is None
 
-class Discard(Addressed, frozen=True):
+
+class Discard(Addressed[results.Discarded], frozen=True):
+    """Move a workspace and those below it to the trash."""
+
+    sandboxes = _BOTH
+    tool = Tool("discard", "destroys", ("name", "force"), required=("name",))
+
     force: bool
 
 
-class Enclose(Addressed, frozen=True):
-    """Begins a run."""
+class Enclose(Addressed[steps.Enclosure], frozen=True):
+    """Begin a run, whose command the caller then starts."""
 
     command: list[str]
     confine: bool
 
 
-class FinishRun(Request, frozen=True):
+class FinishRun(Request[None], frozen=True):
     run: str
     code: int
     timed_out: bool
 
 
-class CancelRun(Request, frozen=True):
+class CancelRun(Request[results.Run], frozen=True):
+    """End a run and all that it started."""
+
+    waits = True
+    tool = Tool("cancel", "destroys", ("run",))
+
     run: str
 
 
-class ListRuns(Addressed, frozen=True):
-    # Without any, those of the place and below it.
+class ListRuns(Addressed[results.Runs], frozen=True):
+    """The recorded runs, oldest first."""
+
+    sandboxes = ("mailbox",)
+    tool = Tool("runs", "reads", ("name",))
+
+    # Without any, the runs of the place and of the workspaces below it.
     ids: list[str]
 
 
-class Watch(Addressed, frozen=True):
+class Watch(Addressed[steps.Notices], frozen=True):
+    sandboxes = ("mailbox",)
+    waits = True
+
     since: int | None
 
 
-class ListUnpublished(Request, frozen=True):
+class ListUnpublished(Request[steps.AtStake], frozen=True):
     pass
 
 
-class Gc(Request, frozen=True):
+class Gc(Request[results.Collection], frozen=True):
+    waits = True
+
     dry_run: bool
     now: bool
 
 
-class Fsck(Request, frozen=True):
+class Fsck(Request[results.Checked], frozen=True):
+    waits = True
+
     repair: bool = False
 
 
-class GetDaemon(Request, frozen=True):
+class GetDaemon(Request[results.Daemon], frozen=True):
+    waits = True
+
+
+class StopDaemon(Request[results.Daemon], frozen=True):
     pass
 
 
-class StopDaemon(Request, frozen=True):
-    pass
+def kinds() -> list[type[Request[Any]]]:
+    """Every request that a client can send."""
+    found: list[Any] = [*Request.__subclasses__(), *Addressed.__subclasses__()]
+    return [kind for kind in found if kind is not Addressed]

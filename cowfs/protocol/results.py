@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from cowfs.errors import Conflict as Conflict
+from cowfs.errors import Side as Side
 from cowfs.paths import show
 
 State = Literal["mounted", "unmounted", "conflicted"]
@@ -28,30 +30,6 @@ EventKind = Literal[
 class Change(Struct, frozen=True):
     path: Path
     status: Literal["added", "modified", "deleted"]
-
-
-class Side(Struct, frozen=True):
-    """What one of the three trees has of a conflict."""
-
-    path: Path
-    # file, symlink, directory or special.
-    type: str
-    # In octal.
-    mode: str
-    size: int
-    # The git blob id of its bytes.
-    id: str | None
-
-
-class Conflict(Struct, frozen=True):
-    path: Path
-    kind: str
-    # The first and last line of the first clash, in the file that was merged into.
-    lines: tuple[int, int] | None = None
-    # Ours is the place that was merged into. None where there is no such file.
-    base: Side | None = None
-    ours: Side | None = None
-    theirs: Side | None = None
 
 
 class Located(Struct, frozen=True):
@@ -190,12 +168,6 @@ class Notice(Struct, frozen=True, omit_defaults=True):
     agents: list[Seen] | None = None
 
 
-class Notices(Struct, frozen=True):
-    notices: list[Notice]
-    revision: int
-    stopping: bool
-
-
 class Status(Struct, frozen=True):
     name: str
     state: State
@@ -262,17 +234,6 @@ class Merging(Struct, frozen=True):
     conflicts: list[Conflict]
 
 
-class GitPlace(Struct, frozen=True):
-    work_tree: Path
-    # None where git finds a private repository by itself.
-    git_dir: Path | None
-    generation: str | None
-
-
-class Recorded(Struct, frozen=True):
-    operation: str | None
-
-
 class GitRan(Struct, frozen=True):
     code: int
     # Set if git changed files.
@@ -326,14 +287,6 @@ class Published(Struct, frozen=True):
     discarded: str | None = None
 
 
-class Publishing(Struct, frozen=True):
-    """Done; or `command` is to be run in the workspace `trial`; or, with neither, start over."""
-
-    published: Published | None
-    trial: str | None = None
-    command: str = ""
-
-
 class PublishedBranch(Struct, frozen=True):
     name: str
     # None if there was nothing to do, or in a dry run.
@@ -346,30 +299,6 @@ class PublishedBranch(Struct, frozen=True):
     discarded: str | None = None
     # The workspace's source files that the branch does not have as they are there.
     left_out: list[Path] = []
-
-
-class Unsigned(Struct, frozen=True):
-    """One root's branch, for the caller to sign as that root's settings ask."""
-
-    key: str
-    root: Path
-    objects: Path
-    # Oldest first: id, tree, parents, the text from the author on, and whether it is signed.
-    commits: list[tuple[bytes, bytes, list[bytes], bytes, bool]]
-
-
-class Branching(Struct, frozen=True):
-    """Done; or the request is to be made again, with `unsigned` signed."""
-
-    published: PublishedBranch | None
-    unsigned: list[Unsigned] = []
-
-
-class AtStake(Struct, frozen=True):
-    """A line for each place whose unpublished work would go with the state directory."""
-
-    places: list[str]
-    trash: list[str]
 
 
 class Collected(Struct, frozen=True):
@@ -411,25 +340,6 @@ class Daemon(Struct, frozen=True):
     code: str | None = None
     # Roots and mounts with a publish or rebase that could not be finished yet.
     unfinished: list[Path] = []
-
-
-class Enclosure(Struct, frozen=True):
-    """What `exec` must know of a workspace."""
-
-    id: str
-    name: str
-    mount: Path
-    # Also the id of its lease.
-    run: str
-    # Where the caller is, from the top of its root or workspace.
-    subdirectory: Path
-    # The roots, then each workspace down to the parent: its path, and what of the mount covers it.
-    ancestors: list[tuple[Path, Path]]
-    others: list[Path]
-    private_git: Path
-    pools: Path
-    caches: list[Path]
-    lost: list[Path]
 
 
 class Ran(Struct, frozen=True):

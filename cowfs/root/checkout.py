@@ -2,9 +2,9 @@
 
 from cowfs.git.repository import Repository
 from cowfs.git.settings import Excludes
-from cowfs.linux import stamp
-from cowfs.paths import ancestors, join
+from cowfs.paths import ancestors, join, relative
 from cowfs.root.watcher import Marks
+from cowfs.system.linux import stamp
 
 
 class Checkout:
@@ -21,7 +21,7 @@ class Checkout:
         self.refresh(None)
 
     def local(self, path: bytes) -> bytes:
-        return path[len(self.prefix) + 1 :] if self.prefix else path
+        return relative(path, self.prefix)
 
     def refresh(self, marks: Marks | None) -> None:
         """Mark what changed in the repository, which the watcher does not see."""

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-from cowfs.linux import AT_FDCWD, check, libc, opened
+from cowfs.system.linux import AT_FDCWD, check, libc, opened
 
 # Closed on exec, not blocking, with no limit on its queue, and naming files by their handles.
 _FLAGS = 0x1 | 0x2 | 0x10 | 0x200

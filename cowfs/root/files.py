@@ -9,8 +9,8 @@ from stat import S_ISREG
 
 from msgspec.structs import replace
 
-from cowfs.linux import opened
 from cowfs.root.entries import make_entry
+from cowfs.system.linux import opened
 from cowfs.tree.contents import CHUNK, OPEN_IN_ROOT, Contents, blob_id
 from cowfs.tree.entry import Entry
 

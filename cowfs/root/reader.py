@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
-from cowfs.linux import directory_identity
-from cowfs.mappings import shared_mappings
-from cowfs.paths import within
+from cowfs.paths import relative, within
 from cowfs.root.files import file_clock
 from cowfs.root.keeper import Keeper
 from cowfs.root.links import other_names
 from cowfs.root.scan import Scan, Surroundings
 from cowfs.root.sources import SourceFiles
 from cowfs.root.watcher import Marks
+from cowfs.system.linux import directory_identity
+from cowfs.system.mappings import shared_mappings
 from cowfs.tree.entry import Entry
 
 _COARSEST_CTIME = 10**9
@@ -104,5 +104,5 @@ class Reader:
         return tree
 
     def _mapped(self) -> set[bytes]:
-        top = self.root.path.rstrip(b"/") + b"/"
-        return {m.path[len(top) :] for m in shared_mappings() if within(m.path, top)}
+        top = self.root.path
+        return {relative(m.path, top) for m in shared_mappings() if within(m.path, top)}

@@ -15,14 +15,14 @@ from cowfs.errors import Refused
 from cowfs.git.ignore import IgnoreRules
 from cowfs.git.index import Index
 from cowfs.git.repository import Repository
-from cowfs.linux import stamp
-from cowfs.paths import abridged, show, split, within
+from cowfs.paths import abridged, relative, show, split, within
 from cowfs.root import files
 from cowfs.root.checkout import Checkout
 from cowfs.root.entries import is_left_out, look, make_entry, unchanged
 from cowfs.root.findings import Findings
 from cowfs.root.scout import Listing, Scout
 from cowfs.root.watcher import Marks, Watcher
+from cowfs.system.linux import stamp
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot, Tree
 from cowfs.tree.trees import Trees, is_build_directory
@@ -223,7 +223,7 @@ class Scan:
 
         def below() -> Iterator[bytes]:
             for directory, directories, names in os.walk(self._top + split(unknown[0])[0]):
-                local = checkout.local(directory[len(self._top) :])
+                local = checkout.local(relative(directory, self._top))
                 yield from (local + b"/" + name for name in (*directories, *names))
 
         answers = self._rules[checkout].ignored([checkout.local(path) for path in unknown], below)

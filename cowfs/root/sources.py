@@ -9,7 +9,7 @@ import os
 import threading
 from contextlib import suppress
 
-from cowfs.paths import within
+from cowfs.paths import relative, within
 from cowfs.root import fanotify
 from cowfs.root.findings import Findings
 from cowfs.root.watcher import Watcher
@@ -118,7 +118,7 @@ class SourceFiles:
         with suppress(OSError):
             if os.path.samestat(found, os.lstat(name)):
                 if within(name, self._root):
-                    self._changed.add(path := name[len(self._top) :])
+                    self._changed.add(path := relative(name, self._top))
                     self._told_of.add(path)
                 # With no other name it is that one, or another file that has got a source file's old inode.
                 if found.st_nlink == 1:

@@ -12,8 +12,8 @@ from weakref import WeakSet
 
 from inotify_simple import INotify, flags
 
-from cowfs.linux import inotify_add_watch, libc, mounts
 from cowfs.paths import join
+from cowfs.system.linux import inotify_add_watch, libc, mounts
 
 _APPEARED = int(flags.CREATE | flags.MOVED_TO)
 _WRITTEN = int(flags.MODIFY | flags.CLOSE_WRITE)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from blake3 import blake3
 
 from cowfs.errors import Damaged
-from cowfs.linux import make_durable, opened, reflink, write_all, write_sparse
+from cowfs.system.linux import make_durable, opened, reflink, write_all, write_sparse
 
 _BLOCK = 64 << 10
 _CHECK = 8

@@ -11,9 +11,9 @@ from functools import cache
 
 import lmdb
 
-from cowfs.crashes import reach
 from cowfs.errors import Damaged, Refused
-from cowfs.linux import make_durable, opened
+from cowfs.system.crashes import reach
+from cowfs.system.linux import make_durable, opened
 
 _READERS = 8192
 CORRUPT = (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.VersionMismatchError)

@@ -4,7 +4,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from cowfs.linux import opened
+from cowfs.system.linux import opened
 
 _SIZE, _STEP = 2 << 20, 128 << 10
 

@@ -10,13 +10,13 @@ import lmdb
 from blake3 import blake3
 
 from cowfs.errors import Damaged, DiskFull, Refused
-from cowfs.linux import make_durable
 from cowfs.paths import show
 from cowfs.store import reserve
 from cowfs.store.blobs import Blobs
 from cowfs.store.database import CORRUPT, Database
 from cowfs.store.database import Table as Table
 from cowfs.store.seals import seal, unseal
+from cowfs.system.linux import make_durable
 
 FORMAT = 2
 # Objects are checked by their names, and a wrong value in the other two only leads to no file.

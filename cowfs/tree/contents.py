@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from cowfs.errors import Damaged, Fault
 from cowfs.git.pool import Pool
 from cowfs.home import Home
-from cowfs.linux import open_without_symlinks
 from cowfs.paths import show
 from cowfs.store.store import CHUNK as CHUNK
 from cowfs.store.store import SMALL, Store, Table
+from cowfs.system.linux import open_without_symlinks
 from cowfs.tree.entry import Content, Entry, InRoot, Stored, Written, object_of
 from cowfs.tree.revisions import put_revision
 

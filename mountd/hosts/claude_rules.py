@@ -9,7 +9,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from cowfs.linux import stamp
+from cowfs.paths import moved, relative, within
+from cowfs.system.linux import stamp
 from mountd.hosts.events import Event
 from mountd.hosts.shell import commands
 
@@ -40,7 +41,7 @@ class _Rule(NamedTuple):
 def check(event: Event, mount: str, root: str) -> Objection | None:
     user = event.env.get("HOME", "/")
     project = event.env.get("CLAUDE_PROJECT_DIR", root)
-    project = project if f"{project}/".startswith(f"{root}/") else root
+    project = project if within(project, root) else root
     own = event.env.get("CLAUDE_CONFIG_DIR") or f"{user}/.claude"
     files = {f"{project}/.claude/settings{kind}.json": project for kind in ("", ".local")}
     files |= {f"{own}/settings.json": own, _MANAGED: project}
@@ -52,14 +53,18 @@ def check(event: Event, mount: str, root: str) -> Objection | None:
         return None
     for path, writes in _files(event):
         for spelled in {os.path.normpath(path), os.path.realpath(path)}:
-            original = root + spelled[len(mount) :] if f"{spelled}/".startswith(f"{mount}/") else None
+            original = moved(spelled, {mount: root})
             for rule in rules if original else ():
                 applies = rule.on_reading if not writes else not rule.on_reading or rule.decision == "deny"
                 if original and applies and rule.matches(original + "/" * os.path.isdir(spelled)):
                     return Objection(
                         rule.decision, f"cowfs: your rule {rule.text} covers this copy of the file too"
                     )
-    hidden = [r.pattern[len(root) + 1 :] for r in rules if r.on_reading and r.pattern.startswith(f"{root}/")]
+    hidden = [
+        relative(r.pattern, root)
+        for r in rules
+        if r.on_reading and within(r.pattern, root) and r.pattern != root
+    ]
     if event.payload.tool_name == "Grep" and hidden:
         globs = [
             str(event.input.get("glob") or ""),

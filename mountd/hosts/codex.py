@@ -9,7 +9,7 @@ from contextlib import suppress
 import trio
 
 from cowfs.errors import Refused
-from cowfs.paths import mentions
+from cowfs.execution.entering import SHELLS_OWN, moved_variables
 from mountd.context import Context
 from mountd.hosts import entering, lifecycle, telling
 from mountd.hosts.codex_calls import Escapes, Fence
@@ -92,9 +92,9 @@ async def _before_a_call(ctx: Context, event: Event) -> str:
     covers = entering.covers(ctx, workspace)
     others = [os.fsdecode(each.path) for each in ctx.lineage.workspaces() if each.id != workspace.id]
     fence = Fence(os.fsdecode(workspace.path), covers, others, event.env)
-    names_an_ancestor = mentions(*map(os.fsencode, covers)).search
+
     lines = []
-    if any(names_an_ancestor(os.fsencode(event.env.get(name, ""))) for name in entering.SEARCH_PATHS):
+    if moved_variables(event.env, covers).keys() - set(SHELLS_OWN):
         # Literal words only: with a variable here, the user's rules would no longer match the command.
         lines.append(f". {shlex.quote(entering.script_of(ctx.home, workspace.path))} || exit 97")
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 
-from cowfs.paths import mentions, quote
+from cowfs.paths import mentions, moved, quote, within
 from mountd.hosts.shell import Word, commands
 
 _HEADER = re.compile(
@@ -20,7 +20,7 @@ class Escapes(Exception):
 
 
 def _inside(path: str, directories: Iterable[str]) -> str | None:
-    return next((each for each in directories if f"{path}/".startswith(each.rstrip("/") + "/")), None)
+    return next((each for each in directories if within(path, each)), None)
 
 
 class Fence:
@@ -67,8 +67,7 @@ class Fence:
             )
 
     def _moved(self, path: str) -> str:
-        top = _inside(path, self._covers)
-        return self._covers[top] + path[len(top) :] if top else path
+        return moved(path, self._covers) or path
 
     def _check(self, path: str, directory: str, *, is_a_place: bool, may_be_text: bool = False) -> None:
         absolute = os.path.join(directory, path)

@@ -2,28 +2,19 @@
 
 import os
 import shlex
+import sys
+from itertools import chain
 from pathlib import Path
 
-from cowfs.execution.enclosure import GIT_LOCATIONS
-from cowfs.home import INSIDE_EXEC, Home
+from cowfs.execution.entering import GIT_LOCATIONS, SHELLS_OWN, binds, exports, marks
+from cowfs.home import INSTALLED, Home
 from cowfs.paths import join
 from mountd.context import Context
 from mountd.records import Workspace
 
-# They would make its tests run the parent's code.
-SEARCH_PATHS = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "NODE_PATH", "UV_PROJECT_ENVIRONMENT")
-_MOVE = """\
-_cowfs_move() {
-  eval "_cowfs_rest=\\${$1-}:"; _cowfs_new=
-  case ":$_cowfs_rest" in *":$2"[/:]*) ;; *) return 0 ;; esac
-  while [ -n "$_cowfs_rest" ]; do
-    _cowfs_item=${_cowfs_rest%%:*}; _cowfs_rest=${_cowfs_rest#*:}
-    case "$_cowfs_item/" in "$2"/*) _cowfs_item=$3${_cowfs_item#"$2"} ;; esac
-    _cowfs_new=$_cowfs_new:$_cowfs_item
-  done
-  export "$1=${_cowfs_new#:}"
-}
-"""
+_MOVE = (
+    "import sys; sys.path += sys.argv[1:2]; from cowfs.execution.entering import main; main(*sys.argv[2:])"
+)
 # Claude Code runs this for the top agent too. The shell starts again inside, with the same command line.
 _ENCLOSE = """\
 case "$PWD/" in {mounts}/*/*/*)
@@ -39,7 +30,7 @@ def covers(ctx: Context, workspace: Workspace) -> dict[str, str]:
     """The path of each ancestor, and what of the mount stands for it."""
     root, *between, _ = ctx.lineage.line(workspace)
     tops = [*root.layout.items(), *((b"", each.path) for each in between)]
-    return {os.fsdecode(top): os.fsdecode(join(workspace.path, prefix).rstrip(b"/")) for prefix, top in tops}
+    return {os.fsdecode(top): os.fsdecode(join(workspace.path, prefix)) for prefix, top in tops}
 
 
 def script_of(home: Home, mount: bytes) -> str:
@@ -53,16 +44,24 @@ def for_every_shell(home: Home) -> str:
 
 def write_script(ctx: Context, workspace: Workspace) -> None:
     moves, name = covers(ctx, workspace), shlex.quote(workspace.name)
-    binds = shlex.join(word for old, new in moves.items() for word in ("--bind", new, old))
-    bubblewrap, home = f"bwrap --dev-bind / / {binds}", shlex.quote(ctx.home.path)
-    lines = [
-        f'if [ -n "${{_cowfs_line-}}" ] && [ "${{COWFS_WORKSPACE-}}" != {name} ] &&',
-        f"  {bubblewrap} true 2>/dev/null; then",
-        f"  export COWFS_WORKSPACE={name} COWFS_HOME={home} {INSIDE_EXEC}={home}",
-        f'  exec {bubblewrap} -- "$(readlink /proc/$$/exe)" -c "$_cowfs_line"',
-        "fi",
-    ] * bool(workspace.agent and workspace.agent.id)
-    lines += [_MOVE, f"unset {' '.join(GIT_LOCATIONS)}"]
-    lines += [f"_cowfs_move {each} {shlex.join(move)}" for each in SEARCH_PATHS for move in moves.items()]
+    lines = []
+    if workspace.agent and workspace.agent.id:
+        bubblewrap = shlex.join(["bwrap", "--dev-bind", "/", "/", *binds(moves)])
+        lines += [
+            f'if [ -n "${{_cowfs_line-}}" ] && [ "${{COWFS_WORKSPACE-}}" != {name} ] &&',
+            f"  {bubblewrap} true 2>/dev/null; then",
+            f"  {exports(marks(ctx.home.path, workspace.name))}",
+            f'  exec {bubblewrap} -- "$(readlink /proc/$$/exe)" -c "$_cowfs_line"',
+            "fi",
+        ]
+    # Python starts only if there is something to move.
+    variables = shlex.join(["/usr/bin/env", *(f"-u{name}" for name in SHELLS_OWN)])
+    python = [os.path.realpath(sys.executable), "-IS", "-c", _MOVE, INSTALLED, *chain(*moves.items())]
+    lines += [
+        f"unset {' '.join(GIT_LOCATIONS)}",
+        f'case "$({variables})" in {"|".join(f"*{shlex.quote(path)}*" for path in moves)})',
+        f'  eval "$({shlex.join(python)} || echo exit 97)"',
+        "esac",
+    ]
     os.makedirs(ctx.home.scripts, exist_ok=True)
     Path(script_of(ctx.home, workspace.path)).write_bytes(os.fsencode("\n".join([*lines, ""])))

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import trio
 
-from cowfs.crashes import reach
 from cowfs.errors import Damaged, Fault
 from cowfs.protocol import provider as calls
 from cowfs.protocol.results import Collected, Collection
 from cowfs.root.keeper import total_key
 from cowfs.store import reserve
 from cowfs.store.store import Table, Write
+from cowfs.system.crashes import reach
 from mountd import record_copies
 from mountd.capturing import present_trees
 from mountd.context import Context

@@ -5,14 +5,14 @@ import shutil
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from cowfs.fuse import mounting
 from cowfs.fuse.liveness import LOCK_FILE
 from cowfs.git.repacking import repack
-from cowfs.linux import disk_use, mounts
 from cowfs.overlay.journal import SYNCED_FILE, segment_of
 from cowfs.overlay.needs import Needs, hollow_out
 from cowfs.paths import within
 from cowfs.protocol.results import Collected
+from cowfs.system import mounting
+from cowfs.system.linux import disk_use, mounts
 from mountd.context import Context
 from mountd.records import Workspace
 

@@ -9,13 +9,13 @@ import trio
 from msgspec.structs import replace
 
 from cowfs.errors import CowfsError, Damaged
-from cowfs.fuse import mounting
 from cowfs.home import Home
 from cowfs.overlay.journal import SYNCED_FILE, DamagedJournal, segment_file, segment_of
 from cowfs.overlay.overlay import Overlay
 from cowfs.paths import join, listed, show
 from cowfs.protocol.results import Event
 from cowfs.store.store import Table, Write
+from cowfs.system import mounting
 from cowfs.tree.entry import Entry, Generation, Stored
 from mountd import record_copies
 from mountd.capturing import capture_workspace

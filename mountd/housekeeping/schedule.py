@@ -6,8 +6,8 @@ import time
 
 import trio
 
-from cowfs.linux import disk_use
 from cowfs.protocol.streams import explain
+from cowfs.system.linux import disk_use
 from mountd.capturing import capture_workspace
 from mountd.context import Context
 from mountd.housekeeping.collecting import collect

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 from cowfs.home import Home
-from cowfs.linux import check, libc, opened
 from cowfs.paths import show
 from cowfs.store.store import Store
+from cowfs.system.linux import check, libc, opened
 from mountd import record_copies
 from mountd.records import Workspace
 

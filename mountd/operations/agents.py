@@ -1,9 +1,9 @@
 import trio
 from msgspec.structs import replace
 
-from cowfs.linux import disk_use
 from cowfs.protocol.requests import ListAgents
 from cowfs.protocol.results import Agent, Agents
+from cowfs.system.linux import disk_use
 from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.capturing import present_trees

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import trio
 
-from cowfs.paths import join, within
+from cowfs.paths import join, relative, within
 from cowfs.protocol.requests import Enclose
-from cowfs.protocol.results import Enclosure, Run
+from cowfs.protocol.results import Run
+from cowfs.protocol.steps import Enclosure
 from cowfs.settings import load_settings
 from mountd.capturing import capture_workspace, tree_if_readable
 from mountd.context import Context
@@ -38,7 +39,7 @@ async def enclose(ctx: Context, request: Enclose) -> Enclosure:
     line = ctx.lineage.line(workspace)
     tops = [*line[0].layout.items(), *((b"", each.path) for each in line[1:])]
     caller = b"" if request.address.id else os.fsencode(request.address.directory)
-    inside = [join(prefix, caller[len(top) :].lstrip(b"/")) for prefix, top in tops if within(caller, top)]
+    inside = [join(prefix, relative(caller, top)) for prefix, top in tops if within(caller, top)]
     ids = {each.id for each in line}
     return Enclosure(
         id=workspace.id,

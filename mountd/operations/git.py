@@ -4,9 +4,10 @@ import os
 
 import trio
 
-from cowfs.paths import within
+from cowfs.paths import relative, within
 from cowfs.protocol.requests import AfterGit, BeforeGit, GetMerging
-from cowfs.protocol.results import GitPlace, Merging, Recorded
+from cowfs.protocol.results import Merging
+from cowfs.protocol.steps import GitPlace, GitRecorded
 from cowfs.tree.entry import Entry
 from mountd import reporting
 from mountd.calls import answer
@@ -42,21 +43,21 @@ def _has_a_repository(place: Place, directory: bytes) -> bool:
     if not isinstance(place, Workspace):
         return False
     # Under `exec` the caller may be at the path of an ancestor.
-    inside = directory[len(place.path) + 1 :] if within(directory, place.path) else None
+    inside = relative(directory, place.path) if within(directory, place.path) else None
     return any(inside is None or within(inside, record.prefix) for record in place.repositories)
 
 
-async def after(ctx: Context, request: AfterGit) -> Recorded:
+async def after(ctx: Context, request: AfterGit) -> GitRecorded:
     """The operation that `undo` takes, if git changed any file."""
     found = await ctx.addresses.find(request.address, forking=True)
     earlier = ctx.history.find(found, request.generation)
     if earlier is None:
-        return Recorded(None)
+        return GitRecorded(None)
     async with ctx.locks.hold(found.id):
         place, tree = await capture_place(ctx, found.id)
         done = await trio.to_thread.run_sync(_done, ctx, place, earlier.tree, tree, request.deletes_ignored)
         if done is None:
-            return Recorded(None)
+            return GitRecorded(None)
         operation = Operation(new_id(), "git", place.id, [], done)
         event = ctx.history.event(place, "git", request.generation, operation.id, request.verb[:80])
         await ctx.lineage.save(
@@ -64,10 +65,10 @@ async def after(ctx: Context, request: AfterGit) -> Recorded:
             writes=[
                 event,
                 ctx.history.operation(place, operation),
-                *answer(Recorded(operation.id), place.id),
+                *answer(GitRecorded(operation.id), place.id),
             ],
         )
-    return Recorded(operation.id)
+    return GitRecorded(operation.id)
 
 
 def _done(ctx: Context, place: Place, before: Entry, after: Entry, deletes_ignored: bool) -> Merged | None:

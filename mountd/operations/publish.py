@@ -5,7 +5,7 @@ import trio
 from cowfs.errors import Conflicted, Refused
 from cowfs.protocol import wire
 from cowfs.protocol.requests import Publish
-from cowfs.protocol.results import Publishing
+from cowfs.protocol.steps import Publishing
 from cowfs.settings import load_settings
 from mountd.capturing import capture_workspace
 from mountd.context import Context

@@ -2,7 +2,8 @@ import trio
 from msgspec.structs import replace
 
 from cowfs.protocol.requests import PublishBranch
-from cowfs.protocol.results import Branching, PublishedBranch
+from cowfs.protocol.results import PublishedBranch
+from cowfs.protocol.steps import Branching
 from mountd.branching import hand_over
 from mountd.calls import answer
 from mountd.capturing import capture_workspace

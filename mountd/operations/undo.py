@@ -3,12 +3,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from cowfs.crashes import reach
 from cowfs.errors import Refused
 from cowfs.merge.plan import Plan
 from cowfs.paths import quote, show
 from cowfs.protocol.requests import Undo
 from cowfs.protocol.results import Undone
+from cowfs.system.crashes import reach
 from mountd import reporting
 from mountd.calls import answer
 from mountd.context import Context

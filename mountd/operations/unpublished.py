@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import trio
 
 from cowfs.protocol.requests import ListUnpublished
-from cowfs.protocol.results import AtStake
+from cowfs.protocol.steps import AtStake
 from mountd.capturing import present_work
 from mountd.context import Context
 from mountd.records import Place

@@ -3,7 +3,8 @@ import time
 import trio
 
 from cowfs.protocol.requests import Watch
-from cowfs.protocol.results import Notice, Notices, Seen, State
+from cowfs.protocol.results import Notice, Seen, State
+from cowfs.protocol.steps import Notices
 from mountd.context import Context
 from mountd.records import Workspace, as_path
 

@@ -11,11 +11,11 @@ from urllib.parse import quote_from_bytes
 
 from msgspec.structs import replace
 
-from cowfs.paths import Layout, join, located, mentions, show, split, within
-from cowfs.tree import build_records, spelling
+from cowfs.paths import Layout, join, located, mentions, moved, relative, show, split, within
+from cowfs.relocation import build_records, spelling
+from cowfs.relocation.spelling import Spelling
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import Entry, Stored
-from cowfs.tree.spelling import Spelling
 from cowfs.tree.trees import Trees, is_anchored, is_build_directory
 
 _MAX_SIZE = 512 << 10
@@ -137,8 +137,10 @@ class _Relocation:
             return
         shebang, body = b"", old
         line, _, rest = old.partition(b"\n")
-        if line.startswith(b"#!") and (move := self._move(line[2:])):
-            shebang, body = self._shebang(*move), rest
+        if line.startswith(b"#!") and (
+            new := next((new for old, new in self._moves.items() if within(line[2:], old)), None)
+        ):
+            shebang, body = self._shebang(new, moved(line[2:], self._moves) or b""), rest
         if shebang or path.endswith(b".py"):
             spell = spelling.python
 
@@ -149,26 +151,23 @@ class _Relocation:
         data = shebang + self._mentions.sub(spelled, body)
         self._replace(path, entry, Stored(self._contents.store.put(data)), len(data))
         # Python would go on using the compiled copy of a finder whose size and mtime are the same.
-        directory, name = split(path[len(top_path) :].lstrip(b"/"))
+        directory, name = split(relative(path, top_path))
         if name.endswith(b".py"):
             compiled = [*directory.split(b"/"), b"__pycache__", name[:-2] + b"*.pyc"]
             self.edits |= {
                 file: None for file, found in self._glob(top_path, top, compiled) if not found.source_id
             }
 
-    def _move(self, path: bytes) -> tuple[bytes, bytes] | None:
-        """The new place of the root that `path` lies in, and the rest of it."""
-        return next(((new, path[len(old) :]) for old, new in self._moves.items() if within(path, old)), None)
-
-    def _shebang(self, new: bytes, rest: bytes) -> bytes:
-        if len(new + rest) < _MAX_SHEBANG and not re.search(rb"\s", new):
-            return b"#!%s%s\n" % (new, rest)
+    def _shebang(self, new: bytes, command: bytes) -> bytes:
+        """The first lines of a script that `command` runs. That command lies in the directory `new`."""
+        if len(command) < _MAX_SHEBANG and not re.search(rb"\s", new):
+            return b"#!%s\n" % command
+        rest = command.removeprefix(new)
         # The kernel cannot read this one. To sh the next line is a command, and to Python a string.
         return b"#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n" % (spelling.shell(new, b""), rest)
 
     def _symlink(self, path: bytes, entry: Entry) -> None:
-        if move := self._move(self._contents.whole(entry)):
-            target = b"".join(move)
+        if target := moved(self._contents.whole(entry), self._moves):
             self._replace(path, entry, target, len(target))
             if entry.source_id:
                 self.warnings.append(

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from cowfs.paths import join
-from cowfs.tree import spelling
+from cowfs.relocation import spelling
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import Entry, Stored
 from cowfs.tree.trees import Trees

@@ -5,19 +5,19 @@ from pathlib import Path
 
 from blake3 import blake3
 
-INSTALLED = Path(__file__).parents[1]
+from cowfs.home import INSTALLED
 
 
-def modules(top: Path) -> list[str]:
+def modules(top: str | Path) -> list[str]:
     found = []
     for package in ("cowfs", "mountd", "qualification"):
-        for directory, below, names in os.walk(top / package):
+        for directory, below, names in os.walk(f"{top}/{package}"):
             below[:] = [name for name in below if name != "__pycache__"]
             found += [f"{directory}/{name}" for name in names if name.endswith(".py")]
     return sorted(found)
 
 
-def code_digest(top: Path = INSTALLED) -> str:
+def code_digest(top: str | Path = INSTALLED) -> str:
     """BLAKE3 over the names and bytes of every module of the three packages."""
     hasher = blake3()
     for module in modules(top):

@@ -7,11 +7,13 @@ import os
 import sys
 import threading
 
-from cowfs.git import program
+# The umask that the process started with. git gets it, since git also writes in mounts and in the root.
+users_umask = -1
 
 
 def configure_service() -> None:
-    program.umask = os.umask(0o077)
+    global users_umask
+    users_umask = os.umask(0o077)
     faulthandler.enable()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(process)d %(levelname)s %(message)s")
     # Trees are walked by recursion, and tools do make directories thousands deep.

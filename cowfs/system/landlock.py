@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from cowfs.linux import check, libc, opened
+from cowfs.system.linux import check, libc, opened
 
 T = TypeVar("T")
 

@@ -13,11 +13,11 @@ import msgspec
 
 from cowfs.discovery import check_root, top_level
 from cowfs.errors import Fault, Refused
-from cowfs.home import INSIDE_EXEC, Home, socket_address
-from cowfs.limits import hard_limits
+from cowfs.home import INSIDE_EXEC, INSTALLED, Home, socket_address
 from cowfs.paths import show
 from cowfs.protocol import wire
 from cowfs.protocol.requests import Addressed, Fsck, Request
+from cowfs.system.limits import hard_limits
 
 T = TypeVar("T")
 
@@ -37,7 +37,8 @@ class _Forbidden(Exception):
     """By a sandbox."""
 
 
-def call(home: Home, request: Request, result: type[T], *, start: bool = True) -> T:
+def call(home: Home, request: Request[T], *, start: bool = True) -> T:
+    """Send a request and return its result. Unless `start` is false, this starts mountd if need be."""
     global _introduced
     try:
         encoded = msgspec.Raw(wire.encode(request))
@@ -51,12 +52,12 @@ def call(home: Home, request: Request, result: type[T], *, start: bool = True) -
     envelope = wire.Envelope(os.urandom(12).hex(), encoded, timeout and time.time() + timeout)
     # Only a client that could start another mountd has this one make way.
     if start and not _introduced and INSIDE_EXEC not in os.environ:
-        envelope.code, envelope.limits = Path(__file__).parents[1], hard_limits()
+        envelope.code, envelope.limits = Path(INSTALLED), hard_limits()
     for _ in range(_ATTEMPTS):
         try:
             body = _exchange(home, wire.frame(envelope), timeout and timeout + _GRACE)
             _introduced = _introduced or envelope.code is not None
-            return wire.decode_reply(body, result)
+            return wire.decode_reply(body, request.result_type())
         except (NotRunning, wire.Stopping):
             if not start:
                 raise NotRunning from None
@@ -78,7 +79,7 @@ def _exchange(home: Home, message: bytes, timeout: float | None) -> bytes:
     try:
         connection = _connect(home)
     except _Forbidden:
-        from cowfs import mailbox
+        from cowfs.client import mailbox
 
         return mailbox.exchange(home, message, timeout)[wire.HEADER_SIZE :]
     with connection, connection.makefile("rb") as replies:
@@ -115,7 +116,7 @@ def _unusable(home: Home, error: OSError) -> Refused:
     )
 
 
-def _start(home: Home, request: Request) -> None:
+def _start(home: Home, request: Request[T]) -> None:
     import subprocess
 
     # It would take the workspace for the root, and could not mount.

@@ -12,17 +12,18 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cowfs import api, receipt
+from cowfs import api
+from cowfs.diagnostics import receipt
+from cowfs.diagnostics.installation import code_digest
 from cowfs.errors import CowfsError
 from cowfs.execution.process import no_bubblewrap, no_namespace
-from cowfs.fuse import mounting
 from cowfs.git import program
 from cowfs.home import Home
 from cowfs.hosts import catalogue, installer, jsonc
-from cowfs.installation import code_digest
-from cowfs.linux import disk_use
 from cowfs.paths import show
 from cowfs.protocol.results import Daemon
+from cowfs.system import mounting
+from cowfs.system.linux import disk_use
 
 Status = Literal["pass", "warn", "fail"]
 Finding = tuple[Status, str, str | None]

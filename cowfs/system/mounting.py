@@ -7,8 +7,8 @@ import subprocess
 from contextlib import suppress
 
 from cowfs.errors import Refused
-from cowfs.linux import mounts
 from cowfs.paths import show
+from cowfs.system.linux import mounts
 
 _DEVICE = "/dev/fuse"
 _KIND = b"fuse.cowfs"

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from cowfs.installation import code_digest
+from cowfs.diagnostics.installation import code_digest
 from cowfs.paths import show
 
 SCHEMA = "cowfs-qualification-1"

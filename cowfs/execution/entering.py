@@ -1,0 +1,51 @@
+"""What changes for a command that enters a workspace, under `exec` or in a subagent's shell.
+
+A subagent's shell runs `main` before a command, so this module imports next to nothing.
+"""
+
+import os
+import shlex
+from collections.abc import Mapping
+
+from cowfs.home import INSIDE_EXEC
+from cowfs.paths import mentions
+
+# They would lead git to the parent's repository.
+GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+# The shell sets these itself.
+SHELLS_OWN = ("PWD", "OLDPWD", "_")
+# For the path of each ancestor of a workspace: the directory of the mount that stands in for it.
+Covers = Mapping[str, str]
+
+
+def moved_variables(env: Mapping[str, str], covers: Covers) -> dict[str, str]:
+    """The variables that name an ancestor, with values that name the mount instead."""
+    ancestors = mentions(*map(os.fsencode, covers))
+    values = {name: os.fsencode(value) for name, value in env.items()}
+    return {
+        name: os.fsdecode(ancestors.sub(lambda match: os.fsencode(covers[os.fsdecode(match[0])]), value))
+        for name, value in values.items()
+        if name not in GIT_LOCATIONS and ancestors.search(value)
+    }
+
+
+def marks(home: str, workspace: str) -> dict[str, str]:
+    """The variables that tell a command, and any cowfs that it runs, which workspace it is in."""
+    return {"COWFS_WORKSPACE": workspace, "COWFS_HOME": home, INSIDE_EXEC: home}
+
+
+def binds(covers: Covers) -> list[str]:
+    """The arguments with which bubblewrap puts the mount over each ancestor."""
+    return [word for path, cover in covers.items() for word in ("--bind", cover, path)]
+
+
+def exports(variables: Mapping[str, str]) -> str:
+    """A line of shell that sets those variables."""
+    settable = (name for name in variables if name.isascii() and name.isidentifier())
+    return "; ".join(f"export {name}={shlex.quote(variables[name])}" for name in settable)
+
+
+def main(*paths: str) -> None:
+    """Print the shell commands that move this process's variables. Each ancestor is followed by its cover."""
+    env = {name: value for name, value in os.environ.items() if name not in SHELLS_OWN}
+    os.write(1, os.fsencode(exports(moved_variables(env, dict(zip(paths[::2], paths[1::2], strict=True))))))

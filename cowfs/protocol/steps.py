@@ -1,0 +1,75 @@
+"""The replies that only the client itself reads, between the steps of one operation."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from cowfs.protocol.results import Notice, Published, PublishedBranch
+
+
+class Notices(Struct, frozen=True):
+    notices: list[Notice]
+    revision: int
+    stopping: bool
+
+
+class GitPlace(Struct, frozen=True):
+    work_tree: Path
+    # None where git finds a private repository by itself.
+    git_dir: Path | None
+    generation: str | None
+
+
+class GitRecorded(Struct, frozen=True):
+    operation: str | None
+
+
+class Publishing(Struct, frozen=True):
+    """Done; or `command` is to be run in the workspace `trial`; or, with neither, start over."""
+
+    published: Published | None
+    trial: str | None = None
+    command: str = ""
+
+
+class Unsigned(Struct, frozen=True):
+    """One root's branch, for the caller to sign as that root's settings ask."""
+
+    key: str
+    root: Path
+    objects: Path
+    # Oldest first: id, tree, parents, the text from the author on, and whether it is signed.
+    commits: list[tuple[bytes, bytes, list[bytes], bytes, bool]]
+
+
+class Branching(Struct, frozen=True):
+    """Done; or the request is to be made again, with `unsigned` signed."""
+
+    published: PublishedBranch | None
+    unsigned: list[Unsigned] = []
+
+
+class AtStake(Struct, frozen=True):
+    """A line for each place whose unpublished work would go with the state directory."""
+
+    places: list[str]
+    trash: list[str]
+
+
+class Enclosure(Struct, frozen=True):
+    """What `exec` must know of a workspace."""
+
+    id: str
+    name: str
+    mount: Path
+    # Also the id of its lease.
+    run: str
+    # Where the caller is, from the top of its root or workspace.
+    subdirectory: Path
+    # The roots, then each workspace down to the parent: its path, and what of the mount covers it.
+    ancestors: list[tuple[Path, Path]]
+    others: list[Path]
+    private_git: Path
+    pools: Path
+    caches: list[Path]
+    lost: list[Path]
