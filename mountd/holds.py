@@ -1,7 +1,9 @@
 """Publishes that wait for a person, and that person's answer."""
 
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterator
 
 import msgspec
 import trio
@@ -9,7 +11,7 @@ from blake3 import blake3
 
 from cowfs.errors import Held
 from cowfs.merge.plan import Plan
-from cowfs.paths import show
+from cowfs.paths import ancestors, join, located, moved, show, split
 from cowfs.protocol.results import HeldPlan
 from cowfs.settings import load_settings
 from cowfs.tree.entry import Entry
@@ -24,7 +26,7 @@ _NAMED = 3
 async def check_holds(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> str | None:
     """Raises Held, unless this very plan was approved. Returns the approval that it needs."""
     reasons = await trio.to_thread.run_sync(
-        lambda: [*_protected(child, plan), *taken_back(ctx, child, parent, plan)]
+        lambda: [*_protected(ctx, child, parent, plan), *taken_back(ctx, child, parent, plan)]
     )
     if not reasons:
         return None
@@ -45,15 +47,31 @@ async def check_holds(ctx: Context, child: Workspace, parent: Entry, plan: Plan)
     )
 
 
-def _protected(child: Workspace, plan: Plan) -> Iterator[str]:
-    """Only in a root: a parent workspace's own publish is held in its turn."""
-    names = [
-        name.strip("/").lower().encode() for name in load_settings().protected if child.parent == child.root
+def _protected(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> Iterator[str]:
+    """A reason for each protected path in a root. A parent workspace's own publish is held in its turn."""
+    if child.parent != child.root or not plan.steps:
+        return
+    names = [name.strip("/").lower().replace("[", "[[]") for name in load_settings().protected]
+    is_protected, is_on_the_way = (_matcher(each) for each in (names, [n.partition("/")[0] for n in names]))
+    layout, files = ctx.lineage.root_of(child).layout, plan.files
+    # A protected name that is a symlink protects what it leads to.
+    links = [
+        (os.path.realpath(located(layout, path) or path), path)
+        for directory in {b"", *layout, *(above for path in files for above in ancestors(path))}
+        for name, top in ctx.trees.children(ctx.trees.find(parent, directory)).items()
+        if (top.is_symlink or top.is_dir) and is_on_the_way(name)
+        for path, entry in ctx.trees.walk(top, join(directory, name), lambda each: bool(each.source_id))
+        if entry.is_symlink
     ]
-    patterns = [b"*/%s/*" % name.replace(b"[", b"[[]") for name in names]
-    # A symlink in place of `.vscode` would bring any `.vscode/tasks.json` along.
-    above = [b"*/%s/" % name.partition(b"/")[0] for name in names if b"/" in name]
-    for path, entry in plan.files.items():
-        candidates = patterns + above if entry and entry.is_symlink else patterns
-        if any(fnmatchcase(b"/%s/" % path.lower(), pattern) for pattern in candidates):
+    for path, entry in files.items():
+        aliases = (moved(located(layout, path) or path, {target: link}) for target, link in links)
+        # A symlink in place of `.vscode` would bring any `.vscode/tasks.json` along.
+        is_a_way_in = entry and entry.is_symlink and is_on_the_way(split(path)[1])
+        if is_a_way_in or any(map(is_protected, filter(None, (path, *aliases)))):
             yield f"changes the protected path {show(path)}"
+
+
+def _matcher(names: list[str]) -> Callable[[bytes], object]:
+    """A test for paths that have one of those patterns at any depth, in any letter case."""
+    pattern = re.compile("|".join(fnmatch.translate(f"*/{name}/*") for name in names) or "(?!)")
+    return lambda path: pattern.match(f"/{os.fsdecode(path).lower()}/")

@@ -25,6 +25,8 @@ class _File(NamedTuple):
     path: bytes
     inherited: Entry | None
     own: Entry | None
+    # It differs from the inherited file once the workspace has published that path.
+    base: Entry | None
 
 
 def taken_back(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> Iterator[str]:
@@ -40,7 +42,7 @@ def taken_back(ctx: Context, child: Workspace, parent: Entry, plan: Plan) -> Ite
                 path,
                 *(
                     _source(ctx.trees.find(tree, path))
-                    for tree in (child.inherited or child.base, child.tree)
+                    for tree in (child.inherited or child.base, child.tree, child.base)
                 ),
             )
             for path in sorted(paths)
@@ -77,21 +79,28 @@ def _in_repository(
     private = ctx.git.repository(child, record)
     committed = private.blobs(record.base.commit, files) if record.base.commit else {}
     before = _before_the_dropped_commits(private, record.base.commit, files)
+    has_dropped_commits = before is not None
     if before is None:
         before = committed
     # A file that only got another name is not lost.
     suspects = {
         file.path
         for local, file in files.items()
-        if file.inherited
-        and not file.own
-        and {committed.get(local), before.get(local)} != {file.inherited.source_id}
+        if not file.own and {committed.get(local), before.get(local), _id(file.base)} != {_id(file.inherited)}
     }
     renames, gone = side.renames(suspects & side.deleted.keys()), dict[bytes, _File]()
-    for local, (path, inherited, own) in files.items():
+    unsent: dict[bytes, _File] = {}
+    for local, (path, inherited, own, base) in files.items():
         own = side.added[renames[path]] if path in renames and path in suspects else own
         edit = _Edit(ctx, child.root, private, inherited, own)
-        if before.get(local) != committed.get(local) and not edit.is_kept(before.get(local)):
+        old, has_other_mode = committed.get(local), inherited and own and inherited.git_mode != own.git_mode
+        if _id(base) not in (_id(inherited), _id(own)) and (
+            _id(own) == old or (own and old and edit._replace(inherited=base).is_gone(old))
+        ):
+            unsent[local] = files[local]
+        if (before.get(local) != old and not edit.is_kept(before.get(local))) or (
+            has_dropped_commits and has_other_mode
+        ):
             yield f"takes back what the parent has committed in {show(path)}"
         elif local not in committed:
             gone |= {local: files[local]} if inherited and not own else {}
@@ -99,7 +108,13 @@ def _in_repository(
             yield f"takes back the parent's uncommitted edits to {show(path)}"
     parent = ctx.lineage.if_there(child.parent)
     theirs = ctx.repositories(parent).get(record.prefix) if parent else None
-    since = theirs.blobs(b"HEAD", gone) if theirs else {}
+    since = theirs.blobs(b"HEAD", gone | unsent) if theirs else {}
+    for local, file in unsent.items():
+        # The parent has committed what the workspace published. A commit of its own may undo that.
+        if since.get(local) not in (committed.get(local), _id(file.inherited)) and not _has_a_commit_on(
+            private, record.base.commit, local
+        ):
+            yield f"takes back what the parent has committed in {show(file.path)}"
     for local, file in gone.items():
         if local not in since:
             yield f"deletes the parent's uncommitted file {show(file.path)}"
@@ -116,6 +131,17 @@ def _before_the_dropped_commits(
     if shared == base:
         return None
     return private.blobs(shared, files) if shared else {}
+
+
+def _has_a_commit_on(private: Repository, base: bytes | None, path: bytes) -> bool:
+    """Whether two of the workspace's own commits change that path, as an edit and its reversal do."""
+    since = [b"^" + base] if base else []
+    found = private.run("rev-list", "-2", "HEAD", *since, "--", b":(top,literal)" + path, ok=(0, 128))
+    return len(found.split()) == 2
+
+
+def _id(entry: Entry | None) -> bytes | None:
+    return entry.source_id if entry else None
 
 
 def _source(entry: Entry | None) -> Entry | None:

@@ -148,9 +148,9 @@ def files_of(top, directories=False):
 
 def disk_use(path):
     """In bytes, without the mounts below it and the fixed space that a store holds back."""
-    return int(
-        subprocess.check_output(["du", "-sxB1", "--exclude=reserve", "--exclude=lock.mdb", path]).split()[0]
-    )
+    # du exits with 1 if gc deletes a file under it, and still prints the total.
+    command = ["du", "-sxB1", "--exclude=reserve", "--exclude=lock.mdb", path]
+    return int(subprocess.run(command, capture_output=True).stdout.split()[0])
 
 
 @contextmanager

@@ -152,3 +152,10 @@ def test_a_failure_in_the_state_directory_is_not_the_roots(box, broken):
     assert f"cannot use {box.home}/{broken}" in box.refused("fork", "x", code=3)
     (box.path / "away").rename(box.home / broken)
     assert files_of(box.fork("x")) == files_of(box.root)
+
+
+def test_fsck_names_a_git_index_that_cannot_be_read(box):
+    box.commit({"a": "a"})
+    box.sh("index=$(git rev-parse --git-path index); rm $index; echo junk > $index", box.fork())
+    box.expected_errors = True
+    assert "the repository of w" in box.cowfs("fsck", code=1).stdout

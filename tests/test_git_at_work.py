@@ -183,3 +183,14 @@ def test_a_rebase_takes_no_markers_from_a_parent_in_the_middle_of_a_merge(projec
     project.sh("echo other > src/f00; git commit -qam other; ! git merge -q upstream")
     assert "middle of a git merge" in project.refused("rebase", "w")
     assert (mount / "src/f00").read_text() == LINES
+
+
+@pytest.mark.parametrize("where", [".", "../linked"])
+def test_a_branch_that_the_user_is_rebasing_does_not_move(box, where):
+    box.commit({"a": "a\n"})
+    box.sh("git switch -qc f; git commit -q --allow-empty -m f")
+    box.sh("git commit -q --allow-empty -m agent", box.fork())
+    if where != ".":
+        box.sh(f"git switch -q main; git worktree add -q {where} f")
+    box.sh(f"GIT_SEQUENCE_EDITOR='sed -i s/pick/edit/' git -C {where} rebase -qi HEAD~")
+    assert "checked out" in box.refused("publish", "w", "--branch", "f")

@@ -159,3 +159,17 @@ def test_a_clean_merge_of_git_trees_is_gits_own(scratch):
 
     check()
     assert len(compared) > 5
+
+
+@pytest.mark.parametrize("driver", ["true", "echo 'a merge=my' > .gitattributes"])
+def test_the_markers_that_git_writes_are_no_resolution(box, driver):
+    box.sh(driver)
+    box.commit({"a": "<<<<<<< on purpose\n" + LINES})
+    box.sh("git config merge.my.driver 'git merge-file %A %O %B'")
+    mount = box.fork()
+    box.sh("sed -i 's/line 5/mine/' a", mount)
+    box.sh(f"sed -i 's/line 5/theirs/' a; {SAVE}")
+    box.refused("rebase", "w", code=1)
+    box.sh("git checkout -m a", mount)
+    assert "still conflict markers" in box.refused("rebase", "w", "--continue", code=1)
+    box.sh("git checkout --ours a; cowfs rebase --continue", mount)

@@ -96,3 +96,49 @@ def test_a_hold_names_each_file_that_git_clean_took(box):
     box.sh("git add later; git commit -qm later")
     held = box.json("publish", "w", "--include-ignored", code=1)
     assert {reason.rpartition(" ")[2] for reason in held["reasons"]} == {"one", "two", ".env", "data/set"}
+
+
+@pytest.mark.parametrize(
+    ("task", "next_task", "held"),
+    [
+        ("git switch -qc one; git add -A; git commit -qm one", "git switch -qc two main", True),
+        ("true", "git stash -qu", True),
+        ("true", "git stash -qu; sed -i 's/line 9/more/' a", True),
+        ("git add -A; git commit -qm one", "git revert --no-edit HEAD", False),
+        ("true", "sed -i s/child/better/ a; mv new renamed", False),
+    ],
+)
+def test_taking_back_published_work_that_the_parent_has_committed(box, task, next_task, held):
+    box.commit({"a": LINES})
+    mount = box.fork()
+    box.sh(f"sed -i 's/line 2/child/' a; seq 20 > new; {task}", mount)
+    box.sh("cowfs publish w; git add -A; git commit -qm taken")
+    box.sh(f"{next_task}; echo other > other", mount)
+    done = box.json("publish", "w", code=int(held))
+    taken = [f"takes back what the parent has committed in {name}" for name in ("a", "new")]
+    assert done.get("reasons") == (taken if held else None)
+
+
+def test_taking_back_a_committed_mode_is_held(box):
+    box.commit({"a": LINES})
+    box.sh("chmod +x a; git commit -qam mode")
+    box.sh("git switch -qc fix HEAD~", box.fork())
+    assert "has committed in a" in box.refused("publish", "w", code=1)
+
+
+@pytest.mark.parametrize(
+    ("link", "written"),
+    [
+        ("ln -s cfg .claude", "cfg/new"),
+        ("ln -s cfg/x .mcp.json", "cfg/x"),
+        ("mkdir .vscode; ln -s ../cfg/x .vscode/tasks.json", "cfg/x"),
+        ("ln -s cfg .vscode", "cfg/tasks.json"),
+    ],
+)
+def test_a_protected_symlink_protects_its_target(box, link, written):
+    box.sh(link)
+    box.commit({"cfg/x": "{}", "other": "a"})
+    mount = box.fork()
+    box.sh("echo b > other; cowfs publish", mount)
+    box.write({written: "command"}, mount)
+    assert f"protected path {written}" in box.refused("publish", "w", code=1)

@@ -20,6 +20,9 @@ HIDDEN = {
     "1 commit on the branch main in deps/new": f"git init -q deps/new; cd deps/new; {COMMIT}",
     "1 commit on the branch main in sub": f"cd sub; {COMMIT}; cowfs publish",
     "1 commit in the worktree": f"git worktree add -q --detach $HOME/more; cd ~/more; {COMMIT}",
+    "the further worktree": "git worktree add -q deps/more; echo edit >> deps/more/a",
+    "1 commit on the branch side in deps/bare": f"git init -q --bare deps/bare; git switch -q --orphan side;"
+    f"{COMMIT}; git push -q deps/bare side; git switch -q main; git branch -qD side",
 }
 
 
@@ -78,7 +81,7 @@ def test_commits_that_were_handed_over_as_a_branch_are_published(project):
     project.write({"notes": "inherited"})
     project.sh(f"git add notes; {COMMIT}; echo more > more", project.fork())
     assert "unpublished work" in project.refused("uninstall", "codex", "--purge")
-    project.sh("cowfs publish w --branch b; git branch -qD b; cowfs uninstall codex --purge")
+    project.sh("cowfs publish w --branch b; cowfs uninstall codex --purge")
     assert not project.home.exists()
 
 
@@ -131,3 +134,26 @@ def test_a_discard_ends_the_leases_on_it(box):
         assert "a tool" not in (box.home / "leases").read_text()
         box.cowfs("undo", operation)
         assert not box.json("agents")["agents"][0]["busy"]
+
+
+def test_a_published_branch_that_the_parent_deletes_is_unpublished_again(project):
+    project.sh(f"git switch -qc side; {COMMIT}; cowfs publish --branch f; git switch -q main", project.fork())
+    project.sh("git switch -q f; git commit -q --allow-empty -m more; git switch -q main")
+    assert project.json("status", "w")["git_work"] == []
+    project.sh("git branch -qD f")
+    assert project.json("publish", "w", "--discard")["discarded"] is None
+    assert "1 commit on the branch side" in project.cowfs("status", "w").stdout
+
+
+def test_a_bare_clone_is_no_work(project):
+    project.sh("git clone -q --mirror . deps/cache", project.fork())
+    assert project.json("status", "w")["git_work"] == []
+
+
+def test_purge_leaves_what_a_repair_set_aside(box):
+    box.commit({"a": "a"})
+    box.sh(COMMIT, box.fork())
+    box.expected_errors = True
+    box.sh("cowfs daemon stop; : > $COWFS_HOME/store/database/data.mdb; cowfs fsck --repair")
+    assert "a repair set aside" in box.refused("uninstall", "codex", "--purge")
+    assert list(box.home.glob("damaged/*/workspaces/*/git"))

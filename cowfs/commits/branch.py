@@ -85,7 +85,7 @@ def ref_for(parent: Repository, branch: str) -> bytes:
     )
     if not valid or branch.startswith(("-", "refs/")) or branch == "HEAD":
         raise Refused(f"{quote(branch)} cannot be the name of a branch", "choose a name that git accepts")
-    if b"\0branch %s\0" % ref in parent.run("worktree", "list", "--porcelain", "-z"):
+    if ref in parent.branches_in_use():
         raise Refused(
             f"the branch {show(branch)} is checked out", "name another, or publish without --branch"
         )

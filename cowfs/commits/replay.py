@@ -115,7 +115,7 @@ def _replay(
         subject = show(commit.subject)
         warnings += [
             f"the commit '{subject}' (was {commit.id[:12].decode()}) no longer changes {show(path)}, "
-            "where it clashed with the parent: commit that file again"
+            "where it clashed with the parent: commit that file again, if you have not"
             for path in clashes
         ]
         # Like git, drop a commit that the parent already has, and keep one that was made empty.

@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from cowfs.errors import Refused
@@ -21,6 +23,12 @@ UNFINISHED_FILES = {
 }
 
 
+_NAMING_BRANCHES = (
+    "rebase-merge/head-name",
+    "rebase-merge/update-refs",
+    "rebase-apply/head-name",
+    "BISECT_START",
+)
 _MARKED = re.compile(rb"\0([Ssh]) (\d+) (\w+) \d\t([^\0]*)")
 
 
@@ -109,6 +117,18 @@ class Repository:
 
     def branch(self) -> bytes | None:
         return self.run("symbolic-ref", "-q", "HEAD", ok=(0, 1)).strip() or None
+
+    def branches_in_use(self) -> set[bytes]:
+        """The branches that a worktree has checked out, is rebasing or is bisecting."""
+        found = set(re.findall(rb"\0branch ([^\0]*)", self.run("worktree", "list", "--porcelain", "-z")))
+        # git has no command that lists the others.
+        common = Path(os.fsdecode(self.common_dir))
+        for git_dir in (common, *common.glob("worktrees/*")):
+            for name in _NAMING_BRANCHES:
+                with suppress(OSError):
+                    words = (git_dir / name).read_bytes().split()
+                    found.update(b"refs/heads/" + word.removeprefix(b"refs/heads/") for word in words)
+        return found
 
     def head(self) -> Head:
         return Head(self.branch(), self.commit("HEAD"))

@@ -60,16 +60,28 @@ def _ask(git_dir: bytes, version: object) -> tuple[Tip, ...]:
     if not any(tip.is_head for tip in tips) and (head := repository.commit("HEAD")):
         tips.append(Tip("detached HEAD", b"HEAD", head, True))
     if os.path.isdir(git_dir + b"/worktrees"):
-        tips += _detached_worktrees(repository)
+        tips += _worktrees(repository)
     return tuple(tips)
 
 
-def _detached_worktrees(repository: Repository) -> Iterator[Tip]:
+def _worktrees(repository: Repository) -> Iterator[Tip]:
     # The first is the repository's own.
     for block in repository.run("worktree", "list", "--porcelain", "-z").split(b"\0\0")[1:]:
         fields = dict(line.partition(b" ")[::2] for line in block.split(b"\0"))
-        if b"detached" in fields:
+        if b"HEAD" in fields:
             yield Tip("worktree", fields[b"worktree"], fields[b"HEAD"])
+
+
+@lru_cache(512)
+def reaches(git_dir: bytes, tips: tuple[Tip, ...], commit: bytes) -> bool:
+    """Whether one of a repository's `tips` leads to `commit`."""
+    if any(tip.id == commit for tip in tips):
+        return True
+    repository = Repository.private(git_dir, git_dir, "")
+    revisions = b"\n".join([commit, *(b"^" + tip.id for tip in tips), b""])
+    return bool(repository.commit(commit)) and not repository.run(
+        "rev-list", "-1", "--ignore-missing", "--stdin", data=revisions
+    )
 
 
 def may_be_own(tips: Iterable[Tip], known: Collection[bytes]) -> tuple[Tip, ...]:

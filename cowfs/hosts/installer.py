@@ -101,6 +101,11 @@ def uninstall(home: Home, host: str, project: Path | None) -> list[Path]:
 
 def check_nothing_is_unpublished(home: Home) -> list[str]:
     """Returns a line for each workspace in the trash that has unpublished work."""
+    if os.path.isdir(home.damaged) and os.listdir(home.damaged):
+        raise Refused(
+            f"there may be unpublished work in {show(home.damaged)}, which a repair set aside",
+            "take what you need from there, and delete that directory",
+        )
     if not os.path.exists(home.store):
         return []
     found = call(home, ListUnpublished())

@@ -2,7 +2,7 @@
 
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -50,10 +50,17 @@ def merge_text(
     return MergedText(data, process.returncode == 0)
 
 
-def has_markers(data: bytes, labels: tuple[str, str]) -> bool:
-    """Those of a merge with these labels. A file may hold others on purpose."""
-    ours, theirs = (re.escape(label.encode()) for label in labels)
-    return bool(re.search(rb"(?m)^(<{7} %s|>{7} %s)\r?$" % (ours, theirs), as_lines(data)[0][0]))
+def has_markers(data: bytes, labels: tuple[str, str], sides: Iterable[bytes]) -> bool:
+    """Whether a file has the markers of a merge with these labels, or any that neither of its `sides` has.
+
+    git's tools write other labels, and a file may contain markers on purpose.
+    """
+
+    def markers(text: bytes) -> set[bytes]:
+        return set(re.findall(rb"(?m)^(?:<{7,}|>{7,}) [^\r\n]*", as_lines(text)[0][0]))
+
+    found, own = markers(data), {b"<<<<<<< " + labels[0].encode(), b">>>>>>> " + labels[1].encode()}
+    return bool(found) and bool(found & own or found.difference(*map(markers, sides)))
 
 
 def first_conflict(data: bytes) -> tuple[int, int] | None:

@@ -53,7 +53,7 @@ class Forked(Located, frozen=True):
 
 
 class GitWork(Struct, frozen=True):
-    """Commits that exist only in a workspace."""
+    """Commits that exist only in a workspace. With no commits, a further worktree, which may have edits."""
 
     kind: Literal["branch", "stash", "tag", "ref", "detached HEAD", "worktree", "unreadable repository"]
     name: str
@@ -69,6 +69,8 @@ class GitWork(Struct, frozen=True):
             return f"a repository that git cannot read{where}"
         if self.kind == "stash":
             return f"{self.commits:,} stash{'es' if self.commits > 1 else ''}{where}"
+        if not self.commits:
+            return f"the further worktree {show(self.name)}{where}"
         what = {"detached HEAD": "on a detached HEAD", "worktree": f"in the worktree {show(self.name)}"}
         on = what.get(self.kind, f"on the {self.kind} {show(self.name)}")
         return f"{self.commits:,} commit{'s' if self.commits > 1 else ''} {on}{where}"

@@ -31,6 +31,10 @@ def is_build_directory(names: Container[bytes]) -> bool:
     return generated and b"CMakeLists.txt" not in names and b"meson.build" not in names
 
 
+def is_git_directory(names: Container[bytes]) -> bool:
+    return b"HEAD" in names and b"objects" in names and b"refs" in names
+
+
 def in_order(tree: Tree) -> Tree:
     return {name: tree[name] for name in sorted(tree)}
 
@@ -39,7 +43,7 @@ def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
     """The entry of `directory` holding exactly `tree`, which is in order, and the object that it names."""
     data = _encode(tree)
     sources, directories = [], 0
-    linked, holds_ignored, anchored = False, False, not _ANCHORS.isdisjoint(tree)
+    linked, holds_ignored, anchored = False, False, not _ANCHORS.isdisjoint(tree) or is_git_directory(tree)
     for name, entry in tree.items():
         mode, source_id = entry.mode, entry.source_id
         if entry.link:

@@ -66,7 +66,9 @@ class Findings:
         for record in workspace.repositories:
             try:
                 # Unlike a plain listing, this opens the object of each ref.
-                self._ctx.git.repository(workspace, record).run("for-each-ref", "--format=%(objecttype)")
+                repository = self._ctx.git.repository(workspace, record)
+                repository.run("for-each-ref", "--format=%(objecttype)")
+                repository.run("ls-files", "--unmerged")
             except GitFailed as error:
                 if os.path.exists(record.git_dir) or record.prefix in workspace.layout:
                     self._report(f"the repository of {workspace.name}", error.cause)

@@ -41,7 +41,7 @@ async def resolve(ctx: Context, request: Resolve) -> Resolved:
             return await _abort(ctx, place, unresolved, result)
         if request.step == "add":
             return await _add(ctx, place, tree, unresolved, request, result)
-        await _check_markers(ctx, tree, unresolved, unresolved.conflicts)
+        await _check_markers(ctx, place, unresolved, unresolved.conflicts)
         if not is_rebase and unresolved.left:
             raise Conflicted(
                 f"a conflict is not marked as resolved: {reporting.describe(unresolved.left)}",
@@ -75,17 +75,24 @@ async def _add(
             raise Refused(f"there is no {show(path)}", "`cowfs git status` lists the conflicts")
     is_chosen = chosen_by(paths or [b""])
     chosen = [clash for clash in unresolved.left if is_chosen(clash.path)]
-    await _check_markers(ctx, tree, unresolved, chosen)
+    await _check_markers(ctx, place, unresolved, chosen)
     unresolved = replace(unresolved, added=[*unresolved.added, *(clash.path for clash in chosen)])
     await ctx.lineage.save(replace(place, unresolved=unresolved))
     return replace(result, conflicts=reporting.conflicts(unresolved.left))
 
 
-async def _check_markers(ctx: Context, tree: Entry, unresolved: Unresolved, clashes: list[Clash]) -> None:
+async def _check_markers(ctx: Context, place: Place, unresolved: Unresolved, clashes: list[Clash]) -> None:
+    operation = ctx.history.find_operation(place, unresolved.operation)
+    assert operation and operation.merged and operation.merged.base_move
+    ours, theirs = operation.merged.before, operation.merged.base_move.base
+
+    def text(tree: Entry | None, path: bytes) -> bytes:
+        entry = tree and ctx.trees.find(tree, path)
+        return ctx.contents.whole(entry) if entry and entry.is_file and entry.size <= 3 * MAX_TEXT else b""
+
     def is_marked(clash: Clash) -> bool:
-        entry = ctx.trees.find(tree, clash.path) if clash.lines else None
-        is_text = entry and entry.is_file and entry.size <= 3 * MAX_TEXT
-        return bool(entry and is_text and has_markers(ctx.contents.whole(entry), unresolved.labels))
+        sides = (text(tree, side.path) for tree, side in ((ours, clash.ours), (theirs, clash.theirs)) if side)
+        return has_markers(text(place.tree, clash.path), unresolved.labels, sides)
 
     if left := await trio.to_thread.run_sync(lambda: list(filter(is_marked, clashes))):
         raise Conflicted(
