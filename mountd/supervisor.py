@@ -128,7 +128,7 @@ class Supervisor:
             raise
 
     def _end(self, workspace: Workspace) -> None:
-        if pid := liveness.holder(self._home, workspace.id):
+        if pid := liveness.provider_pid(self._home, workspace.id):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 

@@ -33,7 +33,7 @@ async def watch_providers(ctx: Context) -> None:
 
 
 async def _watch(ctx: Context, id: str) -> None:
-    if (pid := liveness.holder(ctx.home, id)) is None:
+    if (pid := liveness.provider_pid(ctx.home, id)) is None:
         return
     process = psutil.Process(pid)
     asked = worked = trio.current_time()

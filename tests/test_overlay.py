@@ -36,7 +36,7 @@ def test_extents_say_where_each_byte_was_last_written(limit, edits):
     for start, end, file, at in content.extents:
         actual.update({start + n: (file, at + n) for n in range(end - start)})
     assert actual == expected
-    assert extents.bytes_held(content) == len(expected)
+    assert extents.bytes_covered(content) == len(expected)
     assert all(one[1] <= other[0] for one, other in zip(content.extents, content.extents[1:], strict=False))
 
 

@@ -57,7 +57,7 @@ def entries_to_stage(steps: Sequence[Step]) -> dict[bytes, Entry]:
             fresh.mtime = fresh.ctime = fresh.atime = now
             if new.is_dir:
                 fresh = replace(fresh, mode=fresh.mode | 0o700, content=b"", source_id=b"", nlink=2)
-                fresh.holds_ignored = False
+                fresh.has_ignored = False
             elif new.link and new.is_file:
                 fresh.link = links.setdefault((new.link, new.source_id, fresh.mode), len(links) + 1)
             staged[b"%d" % number] = fresh

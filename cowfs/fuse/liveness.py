@@ -18,7 +18,7 @@ def claim(home: Home, workspace: str) -> None:
     )
 
 
-def holder(home: Home, workspace: str) -> int | None:
+def provider_pid(home: Home, workspace: str) -> int | None:
     try:
         with opened(f"{home.workspace(workspace)}/{LOCK_FILE}") as fd:
             answer = fcntl.fcntl(fd, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))

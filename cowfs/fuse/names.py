@@ -38,7 +38,7 @@ class NameHandlers(Handlers):
     @handler
     async def readdir(self, fh: int, start_id: int, token: ReaddirToken) -> None:
         directory = self.nodes[fh]
-        parent = directory.places[0][0] if directory.places else directory
+        parent = directory.links[0][0] if directory.links else directory
         for position, name, node in ((1, b".", directory), (2, b"..", parent))[start_id:]:
             if not readdir_reply(token, name, attributes.for_pyfuse3(node), position):
                 return

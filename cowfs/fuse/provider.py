@@ -172,7 +172,7 @@ class _Mount:
                 log.exception("cannot sync the scratch space")
 
     def _forget_names(self, node: Node) -> None:
-        for directory, name in node.places if node.lookups else ():
+        for directory, name in node.links if node.lookups else ():
             threading.Thread(
                 target=self.relay.invalidate_entry, args=(directory.id, name), daemon=True
             ).start()

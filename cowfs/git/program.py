@@ -44,8 +44,8 @@ class GitFailed(Fault):
     def __init__(self, stderr: bytes, code: int, arguments: Sequence[Argument] = ()) -> None:
         lines = stderr.strip().splitlines() or [b"signal %d ended it" % -code if code < 0 else b"no message"]
         reason = next((line for line in lines if line.startswith((b"fatal:", b"error:"))), lines[-1])
-        places = [place for option, place in pairwise(arguments) if option == "--git-dir"]
-        where = f" in {show(places[0])}" if places else ""
+        git_dirs = [value for option, value in pairwise(arguments) if option == "--git-dir"]
+        where = f" in {show(git_dirs[0])}" if git_dirs else ""
         super().__init__(f"git failed{where}: {show(reason)}", "check that `git status` works there")
 
 

@@ -28,7 +28,7 @@ def change(repository: Repository, *command: program.Argument) -> None:
             file.writelines(
                 render(key, value) for key, value, _ in repository.settings.all() if _NEEDED.match(key)
             )
-        place: list[program.Argument] = [
+        options: list[program.Argument] = [
             "-C",
             common,
             "--git-dir",
@@ -36,4 +36,4 @@ def change(repository: Repository, *command: program.Argument) -> None:
             "--work-tree",
             common,
         ]
-        program.run([*place, *command], env=program.NO_CONFIG | {"GIT_COMMON_DIR": common})
+        program.run([*options, *command], env=program.NO_CONFIG | {"GIT_COMMON_DIR": common})

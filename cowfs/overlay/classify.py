@@ -81,9 +81,9 @@ class _Classifier:
     ) -> Entry:
         settled = previous and previous.is_dir and previous.content == entry.content
         # No rule changes what was a source file in the base.
-        inherited = previous and base and base.content == entry.content and not previous.holds_ignored
+        inherited = previous and base and base.content == entry.content and not previous.has_ignored
         if previous and settled and (not new_rules or inherited or (ignored and not previous.source_id)):
-            return replace(entry, source_id=previous.source_id, holds_ignored=previous.holds_ignored)
+            return replace(entry, source_id=previous.source_id, has_ignored=previous.has_ignored)
         tree = self._children(entry)
         before, in_base = self._trees.children(previous), self._trees.children(base)
         new_rules = new_rules or _rules_of(tree) != _rules_of(before)

@@ -45,7 +45,7 @@ def cut(content: Written, size: int) -> None:
     content.limit = min(content.limit, size)
 
 
-def bytes_held(content: Written) -> int:
+def bytes_covered(content: Written) -> int:
     """The size without the holes."""
     limit = content.limit
     return limit + sum(end - max(start, limit) for start, end, _, _ in content.extents if end > limit)

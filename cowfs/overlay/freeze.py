@@ -106,4 +106,4 @@ class Freezer:
                     self._adopt(child, entry)
         if not node.dirty and live.ctime == stored.ctime:
             live.content, live.source_id = stored.content, stored.source_id
-            live.holds_ignored = stored.holds_ignored
+            live.has_ignored = stored.has_ignored

@@ -20,10 +20,10 @@ class Node:
         "entry",
         "id",
         "inline",
+        "links",
         "listing",
         "lookups",
         "lost",
-        "places",
         "scratch",
     )
 
@@ -31,7 +31,7 @@ class Node:
         self.id = id
         self.entry = entry
         # Each directory and name that it has. Hard links in directories not yet loaded are missing.
-        self.places: list[tuple[Node, bytes]] = []
+        self.links: list[tuple[Node, bytes]] = []
         self.children: dict[bytes, Node] | None = None
         self.listing: Listing | None = None
         # Changed since the last freeze, or above something that did.
@@ -125,7 +125,7 @@ class Nodes:
             if type(origin := entry.content) is InRoot:
                 _share(entry, origin)
             node = self._linked(entry) if entry.link and not entry.is_dir else self.add(entry)
-            node.places.append((directory, name))
+            node.links.append((directory, name))
             children[name] = node
         return children
 
@@ -150,11 +150,11 @@ class Nodes:
 
     def path(self, node: Node) -> bytes | None:
         """None for a file that has no name left."""
-        if not node.places and node.entry.link and node.entry.nlink:
+        if not node.links and node.entry.link and node.entry.nlink:
             self.load_links()
         names = []
-        while node.places:
-            node, name = node.places[0]
+        while node.links:
+            node, name = node.links[0]
             names.append(name)
         return b"/".join(reversed(names)) if node is self.top else None
 
@@ -169,12 +169,12 @@ class Nodes:
         if directory.listing:
             directory.listing.add(name, children)
         children[name] = node
-        node.places.append((directory, name))
+        node.links.append((directory, name))
         directory.entry.nlink += node.entry.is_dir
 
     def detach(self, directory: Node, name: bytes) -> Node:
         node = self.children(directory).pop(name)
-        node.places.remove((directory, name))
+        node.links.remove((directory, name))
         directory.entry.nlink -= node.entry.is_dir
         return node
 
@@ -183,13 +183,13 @@ class Nodes:
         if node.entry.link and not node.entry.is_dir:
             self.dirty_links.add(node)
         node.dirty = True
-        for directory, _ in node.places:
+        for directory, _ in node.links:
             if not directory.dirty:
                 self.mark_above(node)
 
     def mark_above(self, node: Node) -> None:
-        for directory, _ in node.places:
+        for directory, _ in node.links:
             while not directory.dirty:
                 directory.dirty = True
-                if directory.places:
-                    directory = directory.places[0][0]
+                if directory.links:
+                    directory = directory.links[0][0]

@@ -200,7 +200,7 @@ class Overlay:
     def _unlink(self, directory: Node, name: bytes, now: int) -> None:
         node = self.nodes.detach(directory, name)
         self._touch(directory, now)
-        node.entry.nlink = 0 if node.entry.is_dir else max(node.entry.nlink - 1, len(node.places))
+        node.entry.nlink = 0 if node.entry.is_dir else max(node.entry.nlink - 1, len(node.links))
         self.nodes.changed(node, now)
         if not node.entry.nlink:
             self.nodes.orphans.add(node)
@@ -269,7 +269,7 @@ class Overlay:
         elif size != entry.size:
             content = self._written(entry)
             extents.cut(content, size)
-            entry.blocks = -(-extents.bytes_held(content) // 512)
+            entry.blocks = -(-extents.bytes_covered(content) // 512)
         entry.size = size
         self._touch(node, now)
 

@@ -15,7 +15,7 @@ class Checkout:
         self.excludes = Excludes()
         # Both from the top of the root.
         self.tracked: set[bytes] = set()
-        self.holds_tracked: set[bytes] = set()
+        self.has_tracked: set[bytes] = set()
         self._listing = b""
         self._index: object = None
         self.refresh(None)
@@ -44,5 +44,5 @@ class Checkout:
                     marks.at(path)
             self.tracked, self._listing = tracked, listing
             directories = {path.rpartition(b"/")[0] for path in paths}
-            self.holds_tracked = directories.union(*map(ancestors, directories))
+            self.has_tracked = directories.union(*map(ancestors, directories))
         self._index = index

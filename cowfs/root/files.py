@@ -60,7 +60,7 @@ def _still(fd: int, ctime: int, size: int) -> bool:
     return (now.st_ctime_ns, now.st_size) == (ctime, size)
 
 
-def holds_blob(absolute: bytes, found: Entry, algorithm: str, blob: bytes) -> bool:
+def matches_blob(absolute: bytes, found: Entry, algorithm: str, blob: bytes) -> bool:
     with opened(absolute, OPEN_IN_ROOT) as fd, suppress(KeepsChanging):
         if _open_regular(fd, absolute).st_ino == found.inode:
             size, chunks = found.size, _chunks(fd, found.size, absolute)

@@ -140,7 +140,7 @@ class Scan:
             for child in [prefix + name]
             if (entry := brought or self._look(name, child, context.ignored))
         ]
-        untracked = path and path not in checkout.holds_tracked
+        untracked = path and path not in checkout.has_tracked
         if untracked and is_build_directory({*tree, *(name for name, _, _ in present)}):
             context = context._replace(ignored=True)
         ignored = self._ignored([child for _, child, _ in present], checkout, context.ignored)
@@ -214,8 +214,8 @@ class Scan:
             self._root.checkouts.pop(path, None)
 
     def _ignored(self, paths: list[bytes], checkout: Checkout, all_ignored: bool) -> set[bytes]:
-        tracked, holds_tracked = checkout.tracked, checkout.holds_tracked
-        unknown = [path for path in paths if path not in tracked and path not in holds_tracked]
+        tracked, has_tracked = checkout.tracked, checkout.has_tracked
+        unknown = [path for path in paths if path not in tracked and path not in has_tracked]
         if all_ignored or not unknown:
             return set(unknown)
         if checkout not in self._rules:
@@ -258,7 +258,7 @@ class Scan:
             blob = index and index.clean_blob(local, found.inode, size, found.mtime, found.ctime)
             if index and not blob:
                 likely = index.likely_blob(local, size)
-                if likely and files.holds_blob(self._top + path, found, self._root.algorithm, likely):
+                if likely and files.matches_blob(self._top + path, found, self._root.algorithm, likely):
                     blob = likely
             if blob:
                 self._claimed.append(path)

@@ -46,5 +46,5 @@ def lift() -> None:
                 f"the hard limit `ulimit {option}` is too low for mountd, and every mount would keep it",
                 "run `cowfs daemon start` from a shell without that limit",
             )
-        keeps_more = kind == resource.RLIMIT_NPROC
-        resource.setrlimit(kind, (hard if keeps_more or 0 <= hard < most else wanted, hard))
+        wants_more = kind == resource.RLIMIT_NPROC
+        resource.setrlimit(kind, (hard if wants_more or 0 <= hard < most else wanted, hard))

@@ -32,16 +32,16 @@ def end_namespaces(namespaces: Collection[int]) -> None:
             with suppress(OSError):
                 # Held open, so that its number cannot pass to another namespace.
                 if number == signal.SIGTERM:
-                    held.append(os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY))
+                    pinned.append(os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY))
                 os.kill(pid, number)
         return bool(members)
 
-    held: list[int] = []
+    pinned: list[int] = []
     try:
         deadline, any_left = time.monotonic() + _GRACE, signal_all(signal.SIGTERM)
         while any_left and time.monotonic() < deadline + _GRACE:
             time.sleep(0.01)
             any_left = signal_all(0 if time.monotonic() < deadline else signal.SIGKILL)
     finally:
-        for fd in held:
+        for fd in pinned:
             os.close(fd)

@@ -110,7 +110,7 @@ class Differ:
         def safe(in_root: Entry | None, entry: Entry | None) -> bool:
             if entry is None or (in_root and in_root.content == entry.content):
                 return True
-            return not entry.holds_ignored if entry.is_dir else not isinstance(entry.content, InRoot)
+            return not entry.has_ignored if entry.is_dir else not isinstance(entry.content, InRoot)
 
         for path, _, entry in self._walk(root, tree, safe):
             if entry and self.contents.is_lost(entry.content):
@@ -137,7 +137,7 @@ class Differ:
 
 def _untouched(one: Entry | None, other: Entry | None) -> bool:
     """As far as ignored files go."""
-    if all(each.is_dir and not each.holds_ignored for each in (one, other) if each):
+    if all(each.is_dir and not each.has_ignored for each in (one, other) if each):
         return True
     if one is None or other is None:
         return one is other

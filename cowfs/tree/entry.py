@@ -96,7 +96,7 @@ class Entry(Struct, array_like=True, gc=False, omit_defaults=True):
     anchored: bool = False
     device: int = 0
     # In a directory: whether an ignored file lies below, or one that a lazy fork did not read.
-    holds_ignored: bool = False
+    has_ignored: bool = False
 
     @property
     def is_dir(self) -> bool:

@@ -43,7 +43,7 @@ def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
     """The entry of `directory` holding exactly `tree`, which is in order, and the object that it names."""
     data = _encode(tree)
     sources, directories = [], 0
-    linked, holds_ignored, anchored = False, False, not _ANCHORS.isdisjoint(tree) or is_git_directory(tree)
+    linked, has_ignored, anchored = False, False, not _ANCHORS.isdisjoint(tree) or is_git_directory(tree)
     for name, entry in tree.items():
         mode, source_id = entry.mode, entry.source_id
         if entry.link:
@@ -54,8 +54,8 @@ def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
             sources.append((name, 0 if is_dir else mode & ~0o7000, source_id))
         elif name.endswith(b".d"):
             anchored = True
-        if entry.holds_ignored or (len(source_id) <= STAND_IN_LENGTH and not is_dir):
-            holds_ignored = True
+        if entry.has_ignored or (len(source_id) <= STAND_IN_LENGTH and not is_dir):
+            has_ignored = True
         if not S_ISREG(mode) and is_anchored(entry):
             anchored = True
     sealed = replace(
@@ -64,7 +64,7 @@ def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
         source_id=blake3(_encode(sources)).digest() if sources else b"",
         nlink=2 + directories,
         link=int(linked),
-        holds_ignored=holds_ignored,
+        has_ignored=has_ignored,
         anchored=anchored,
     )
     return sealed, data

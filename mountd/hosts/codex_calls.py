@@ -33,13 +33,13 @@ class Fence:
     def directory(self, cwd: str) -> str:
         """Where a call that the host would run in `cwd` starts."""
         start = self._moved(os.path.realpath(cwd))
-        self._check(start, "/", is_a_place=True)
+        self._check(start, "/", is_a_destination=True)
         return start
 
     def patch(self, text: str, start: str) -> str:
         def rewrite(match: re.Match[str]) -> str:
             path = self._moved(match[2])
-            self._check(path, start, is_a_place=True)
+            self._check(path, start, is_a_destination=True)
             return match[1] + os.path.join(start, path) + match[3]
 
         return _HEADER.sub(rewrite, text)
@@ -59,27 +59,30 @@ class Fence:
                 self.patch(text, command.directory)
         return text
 
-    def _check_word(self, word: Word, directory: str, is_a_place: bool) -> None:
+    def _check_word(self, word: Word, directory: str, is_a_destination: bool) -> None:
         value = word.text.partition("=")[2] if re.match(r"[\w-]+=", word.text) else word.text
         if value and len(value) < 4096 and "\n" not in value:
             self._check(
-                value, directory, is_a_place=is_a_place, may_be_text=word.is_quoted or value != word.text
+                value,
+                directory,
+                is_a_destination=is_a_destination,
+                may_be_text=word.is_quoted or value != word.text,
             )
 
     def _moved(self, path: str) -> str:
         return moved(path, self._covers) or path
 
-    def _check(self, path: str, directory: str, *, is_a_place: bool, may_be_text: bool = False) -> None:
+    def _check(self, path: str, directory: str, *, is_a_destination: bool, may_be_text: bool = False) -> None:
         absolute = os.path.join(directory, path)
         resolved = os.path.realpath(absolute)
         if _inside(resolved, [self.mount]):
             return
         # Such as a pattern for grep.
-        if may_be_text and not is_a_place and not os.path.lexists(resolved):
+        if may_be_text and not is_a_destination and not os.path.lexists(resolved):
             return
         if top := _inside(resolved, self._forbidden):
             raise Escapes(f"{quote(path)} leads into {top}, which is not yours")
-        is_a_program = os.path.isfile(resolved) and os.access(resolved, os.X_OK) and not is_a_place
+        is_a_program = os.path.isfile(resolved) and os.access(resolved, os.X_OK) and not is_a_destination
         is_by_a_link = _inside(os.path.normpath(absolute), [self.mount])
         if _inside(absolute, [self.mount]) and not (
             is_by_a_link and (is_a_program or _inside(resolved, _SYSTEM))

@@ -157,7 +157,7 @@ async def live_references(ctx: Context, workspace: Workspace, *, hangs: bool) ->
         # Whatever a merge brought in is in that operation's record.
         return Live([], every_file)
     # One that is only slow may be filling a file that no record names yet.
-    return live._replace(files=every_file) if liveness.holder(ctx.home, workspace.id) else live
+    return live._replace(files=every_file) if liveness.provider_pid(ctx.home, workspace.id) else live
 
 
 def replayed_references(ctx: Context, workspace: Workspace) -> Live:

@@ -184,9 +184,7 @@ def _mend_journal(ctx: Context, workspace: Workspace, mender: _Mender, lost: lis
         ]
     with closing(overlay.journal):
         for node in [node for node in overlay.nodes.by_id.values() if node.dirty and not node.entry.is_dir]:
-            for directory, name in (
-                list(node.places) if mender.verdicts.on_content(node.entry.content) else ()
-            ):
+            for directory, name in list(node.links) if mender.verdicts.on_content(node.entry.content) else ():
                 lost.append(join(overlay.nodes.path(directory) or b"", name))
                 overlay.remove(directory, name, node.entry.ctime)
     return lines

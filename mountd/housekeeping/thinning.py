@@ -67,7 +67,7 @@ def _differing(ctx: Context, path: bytes, old: Entry, now: Entry | None) -> Iter
     if now and now.content == old.content:
         return
     if old.is_dir:
-        for name, entry in ctx.trees.children(old).items() if old.holds_ignored else ():
+        for name, entry in ctx.trees.children(old).items() if old.has_ignored else ():
             yield from _differing(ctx, join(path, name), entry, ctx.trees.children(now).get(name))
     elif not old.source_id and not is_reserved(path):
         needs: Needs = {}
