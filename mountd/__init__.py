@@ -1,1 +1,1 @@
-"""The cowfs daemon: one for each state directory."""
+"""The cowfs daemon: one for each state directory. Its packages use each other in one order only."""

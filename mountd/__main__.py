@@ -1,4 +1,4 @@
-"""Started by a client, which waits for one reply on our standard output."""
+"""mountd's entry point. The client that starts it waits for one reply on its standard output."""
 
 import fcntl
 import gc
@@ -10,11 +10,11 @@ from contextlib import suppress
 from cowfs.errors import Refused
 from cowfs.home import Home
 from cowfs.system import limits
-from mountd.spare import Spare
+from mountd.backends.spare import Spare
 
 
 def _leave_the_shell_behind() -> None:
-    """mountd and its providers serve every shell, so they keep nothing of the one that started them."""
+    """Drop the limits, signals and priority of the starting shell, since mountd serves every shell."""
     limits.lift()
     # With SIGCHLD ignored, every git would seem to have succeeded.
     for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -40,7 +40,7 @@ def main() -> None:
 
         os.write(report, wire.frame_error(error))
         return
-    # Held for life. A mountd that is stopping may still have it.
+    # The lock is never given up. A mountd that is stopping may still have it.
     fcntl.flock(os.open(home.lock, os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     spare = Spare(home)
 

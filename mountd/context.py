@@ -1,105 +1,114 @@
-"""What every operation works with."""
+"""The wiring: every part of mountd, each given the parts that it uses. Only handlers see all of them."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+import inspect
+from collections.abc import Callable
+from typing import TypeVar
 
 import trio
 
-from cowfs.git.repository import Repository
 from cowfs.home import Home
-from cowfs.protocol import results
-from cowfs.protocol.provider import CountRequests
 from cowfs.store.store import Store
 from cowfs.tree.contents import Contents
-from cowfs.tree.diff import Differ
 from cowfs.tree.trees import Trees
-from mountd.addresses import Addresses
-from mountd.approvals import Approvals
-from mountd.doors import Doors
-from mountd.feed import Feed
-from mountd.history import History
-from mountd.leases import Leases
-from mountd.lineage import Lineage
-from mountd.locks import Locks, within_the_deadline
-from mountd.private_git import PrivateGit
-from mountd.records import Place, Workspace
-from mountd.roots import Roots
-from mountd.runs import Runs
-from mountd.sessions import Sessions
-from mountd.spare import Spare
-from mountd.supervisor import ProviderDied, Supervisor
-from mountd.upgrades import Upgrades
+from mountd.backends.fuse import FuseBackend
+from mountd.backends.interface import Backend
+from mountd.backends.spare import Spare
+from mountd.housekeeping.collecting import Collector
+from mountd.housekeeping.expiry import Expirer
+from mountd.housekeeping.repairing import Repairer
+from mountd.housekeeping.thinning import Thinner
+from mountd.housekeeping.verifying import Verifier
+from mountd.merges.approvals import Approvals
+from mountd.merges.branching import Brancher
+from mountd.merges.following import Followers
+from mountd.merges.forecasting import Forecaster
+from mountd.merges.holds import Holds
+from mountd.merges.inspecting import Inspector
+from mountd.merges.publishing import Publisher
+from mountd.merges.rebasing import Rebaser
+from mountd.merges.rebasing_git import GitRebaser
+from mountd.merges.reversing import Reverser
+from mountd.merges.taking_back import TakingBack
+from mountd.merges.trials import Trials
+from mountd.repositories.differs import Differs
+from mountd.repositories.private import Repositories
+from mountd.repositories.unpublished import UnpublishedWork
+from mountd.roots.readers import Roots
+from mountd.state.addresses import Addresses
+from mountd.state.feed import Feed
+from mountd.state.history import History
+from mountd.state.leases import Leases
+from mountd.state.lineage import Lineage
+from mountd.state.locks import Locks
+from mountd.state.runs import Runs
+from mountd.state.sessions import Sessions
+from mountd.state.transaction import Transactions
+from mountd.workspaces.applying import Applier
+from mountd.workspaces.capturing import Capturer
+from mountd.workspaces.discarding import Trash
+from mountd.workspaces.doors import Doors
+from mountd.workspaces.finishing import Finisher
+from mountd.workspaces.forking import Forker
+from mountd.workspaces.mounts import Mounter
+from mountd.workspaces.running import Runner
+from mountd.workspaces.starting import Starter
+
+T = TypeVar("T")
 
 
 class Context:
-    def __init__(self, home: Home, store: Store, spare: Spare, nursery: trio.Nursery) -> None:
-        self.home = home
-        self.upgrades = Upgrades()
-        self.store = store
-        self.trees = Trees(store)
-        self.contents = Contents(home, store)
-        self.nursery = nursery
-        self.spare = spare
-        self.stopping = False
-        # What a repair did before the store could be opened, until `fsck` has reported it.
+    def __init__(self, home: Home, store: Store, spare: Spare, nursery: trio.Nursery, code: str) -> None:
+        self.home, self.store, self.nursery = home, store, nursery
+        # The digest of the code that mountd started with.
+        self.code = code
+        self.stopping = trio.Event()
+        # What repairs have done, until `fsck` has reported it.
         self.repairs: list[str] = []
-        self.git = PrivateGit(home, self.trees, self.contents)
+        self.trees, self.contents = Trees(store), Contents(home, store)
+
+        self.lineage = Lineage(home, store)
         self.history = History(store)
-        self.approvals = Approvals()
-        self.feed = Feed()
+        self.locks = Locks(self.lineage.part_ids)
+        self.leases = Leases(home)
         self.runs = Runs(home, store)
         self.sessions = Sessions(store)
-        self.leases = Leases(home)
-        self.doors = Doors(home, nursery)
-        self.lineage = Lineage(home, store, self.feed)
-        self.addresses = Addresses(home, self.lineage)
-        self.locks = Locks(self.lineage.part_ids)
-        self.roots = Roots(home, self.trees, self.contents, self.lineage, self.locks, nursery)
-        self.supervisor = Supervisor(home, spare, self.lineage, self.locks, nursery)
-        # For each follower that has a task: why it stays behind, if it does.
-        self.followers: dict[str, str | None] = {}
-        # What `agents` last worked out, by the trees that it came from.
-        self.forecasts: dict[object, object] = {}
+        self.feed = Feed()
+        self.transactions = self.wire(Transactions)
+        self.addresses = Addresses(home, self.lineage, self.transactions)
 
-    def repositories(self, place: Place) -> dict[bytes, Repository]:
-        """Its repositories, by their directory in its tree. A root's are known from its last scan."""
-        if isinstance(place, Workspace):
-            return {record.prefix: self.git.repository(place, record) for record in place.repositories}
-        return self.roots.repositories(place)
+        self.roots = self.wire(Roots)
+        self.backend: Backend = self.wire(FuseBackend, spare=spare)
+        self.repositories = self.wire(Repositories)
+        self.differs = self.wire(Differs)
+        self.unpublished = self.wire(UnpublishedWork)
 
-    def differ(
-        self, place: Place, blind: Callable[[bytes], bool] | None = None, target: Place | None = None
-    ) -> Differ:
-        algorithm = self.lineage.root_of(place).algorithm
-        unpopulated = self.git.unpopulated(place) if isinstance(place, Workspace) else None
-        tests = [*([unpopulated.hides] if unpopulated and any(unpopulated) else [])]
-        tests += [lambda change: blind(change.path)] if blind else []
-        return Differ(self.trees, self.contents, algorithm, tests, self.repositories(target or place))
+        self.doors = Doors(home)
+        self.finisher = self.wire(Finisher)
+        self.applier = self.wire(Applier)
+        self.capturer = self.wire(Capturer)
+        self.runner = self.wire(Runner)
+        self.starter = self.wire(Starter)
+        self.forker = self.wire(Forker)
+        self.mounter = self.wire(Mounter)
+        self.trash = self.wire(Trash)
 
-    def left_out(self, workspace: Workspace) -> Callable[[bytes], bool] | None:
-        """What the last scan left out of the parent, which is neither deleted nor free to write."""
-        root = self.lineage.root_of(workspace)
-        return self.roots.left_out(root) if workspace.parent == root.id else None
+        self.approvals = Approvals()
+        self.holds = self.wire(Holds, taking_back=self.wire(TakingBack))
+        self.publisher = self.wire(Publisher)
+        self.trials = self.wire(Trials)
+        self.brancher = self.wire(Brancher)
+        self.git_rebaser = self.wire(GitRebaser)
+        self.rebaser = self.wire(Rebaser)
+        self.reverser = self.wire(Reverser)
+        self.followers = self.wire(Followers)
+        self.forecaster = Forecaster(self.differs)
+        self.inspector = self.wire(Inspector)
 
-    def merge_differ(self, workspace: Workspace, *, into_it: bool = False) -> Differ:
-        """For merging a workspace into its parent, or its parent into it."""
-        target = workspace if into_it else self.lineage.if_there(workspace.parent)
-        return self.differ(workspace, self.left_out(workspace), target)
+        self.collector = self.wire(Collector, expirer=self.wire(Expirer), thinner=self.wire(Thinner))
+        self.verifier = self.wire(Verifier)
+        self.repairer = self.wire(Repairer)
 
-    async def wait_for(self, child: Workspace) -> None:
-        """Before taking its parent's lock, so that a provider that hangs does not hold the parent up."""
-        async with self.locks.hold(child.id):
-            if provider := self.supervisor.running(child):
-                with within_the_deadline(), suppress(ProviderDied):
-                    await provider.call(CountRequests(), int)
-
-    @asynccontextmanager
-    async def hold_with_parent(self, child: Workspace) -> AsyncIterator[None]:
-        await self.wait_for(child)
-        async with self.locks.hold(child.parent, child.id):
-            yield
-
-    def state(self, workspace: Workspace) -> results.State:
-        if not self.supervisor.running(workspace):
-            return "unmounted"
-        return "conflicted" if workspace.unresolved else "mounted"
+    def wire(self, part: Callable[..., T], **more: object) -> T:
+        """Make a part. Each of its parameters gets the attribute of that name, or the value in `more`."""
+        parts = vars(self) | more
+        return part(*(parts[name] for name in inspect.signature(part).parameters))

@@ -1,7 +1,6 @@
 """mountd's life: open the store, bring the mounts back, serve until told to stop."""
 
 import gc
-import logging
 import os
 import shutil
 import tempfile
@@ -16,22 +15,24 @@ from cowfs.store.database import check_readable
 from cowfs.store.store import FORMAT, Store
 from cowfs.system.linux import opened
 from cowfs.system.service import configure_service
+from mountd.backends.spare import Spare
 from mountd.context import Context
-from mountd.discarding import discard_ownerless, discard_with_its_owner
-from mountd.finishing import recover
-from mountd.following import start_following
-from mountd.housekeeping.schedule import capture_wasteful_journals, collect_as_it_grows, collect_now_and_then
+from mountd.hosts.claude_code import ClaudeCode
+from mountd.hosts.codex import Codex
+from mountd.hosts.lifecycle import Lifecycle
+from mountd.hosts.telling import Reporter
+from mountd.housekeeping.schedule import Schedule
 from mountd.housekeeping.setting_aside import set_the_store_aside
-from mountd.location import check_location, leave_with_the_home
-from mountd.migration import migrate
-from mountd.records import Root, Workspace
-from mountd.server import Server
-from mountd.spare import Spare
-from mountd.watchdog import watch_providers
+from mountd.server.confinement import Confinement
+from mountd.server.dispatch import Dispatcher
+from mountd.server.serving import Server
+from mountd.server.upgrades import Upgrades
+from mountd.state.calls import logging_failure
+from mountd.state.location import check_location, leave_with_the_home
+from mountd.state.migration import migrate
+from mountd.state.records import Root, Workspace
 
-log = logging.getLogger(__name__)
-
-# Requests wait for the mounts to come back, until none has for this long. A slow one goes on behind them.
+# Requests wait for the mounts to come back, until none has come back for this long.
 _RESTORE_WAIT = 1.5
 
 
@@ -71,24 +72,24 @@ def _open(home: Home) -> Store:
 
 
 async def _serve(home: Home, store: Store, spare: Spare, report: int, repairs: list[str]) -> None:
-    # Operations hold threads while they wait for mounts, whose providers need none of ours.
+    # Operations occupy threads while they wait for mounts, whose providers need none of ours.
     trio.to_thread.current_default_thread_limiter().total_tokens = 256
     async with trio.open_nursery() as nursery:
-        ctx = Context(home, store, spare, nursery)
+        upgrades = Upgrades()
+        ctx = Context(home, store, spare, nursery, upgrades.code)
+        server = _wire_the_server(ctx, upgrades)
         ctx.repairs += repairs
         listener, hooks = streams.listen(home.socket), streams.listen(home.hook_socket)
         # Whoever started us may have been interrupted, while others wait.
         with suppress(BrokenPipeError):
             os.write(report, wire.frame_result(os.getpid()))
         os.close(report)
-        # Our standard input was the lock that kept other clients from starting a second mountd.
+        # Our standard input was the lock that stopped other clients from starting a second mountd.
         with opened(os.devnull) as nothing:
             os.dup2(nothing, 0)
-        server = Server(ctx)
-        nursery.start_soon(watch_providers, ctx)
+        nursery.start_soon(ctx.backend.run)
         nursery.start_soon(leave_with_the_home, home, ctx.runs)
-        for chore in (collect_now_and_then, collect_as_it_grows, capture_wasteful_journals):
-            nursery.start_soon(chore, ctx)
+        nursery.start_soon(ctx.wire(Schedule).run)
         await _restore_all(ctx)
         in_use = ctx.lineage.in_use()
         for root in ctx.lineage.roots():
@@ -96,9 +97,19 @@ async def _serve(home: Home, store: Store, spare: Spare, report: int, repairs: l
                 nursery.start_soon(ctx.roots.resume_keeping, root.id)
         for workspace in ctx.lineage.workspaces():
             ctx.doors.reopen(workspace.id)
-            start_following(ctx, workspace)
-            nursery.start_soon(discard_with_its_owner, ctx, workspace.id)
+            ctx.followers.start(workspace)
+            nursery.start_soon(ctx.trash.discard_with_its_owner, workspace.id)
         await server.serve(listener, hooks)
+
+
+def _wire_the_server(ctx: Context, upgrades: Upgrades) -> Server:
+    lifecycle = ctx.wire(Lifecycle, reporter=ctx.wire(Reporter))
+    hosts = {
+        "claude-code": ctx.wire(ClaudeCode, lifecycle=lifecycle),
+        "codex": ctx.wire(Codex, lifecycle=lifecycle),
+    }
+    confinement, dispatcher = ctx.wire(Confinement), Dispatcher(ctx)
+    return ctx.wire(Server, hosts=hosts, confinement=confinement, dispatcher=dispatcher, upgrades=upgrades)
 
 
 async def _restore_all(ctx: Context) -> None:
@@ -118,14 +129,12 @@ async def _restore_all(ctx: Context) -> None:
 
 
 async def _restore(ctx: Context, place: Root | Workspace) -> None:
-    try:
-        async with ctx.locks.hold(place.id):
+    with logging_failure(f"restore {place.id}"):
+        async with ctx.locks.lock(place.id):
             if isinstance(place, Workspace):
                 if place.owner and not place.owner.is_alive:
-                    await discard_ownerless(ctx, place)
+                    await ctx.trash.discard_ownerless(place)
                 if not place.mounted or not ctx.lineage.is_live(place.id):
                     return
-                await ctx.supervisor.provider(place)
-            await recover(ctx, place, tidy=True)
-    except Exception as error:
-        log.warning("cannot restore %s: %s", place.id, streams.explain(error))
+                await ctx.backend.mount(place)
+            await ctx.finisher.recover(place, tidy=True)

@@ -74,7 +74,9 @@ def test_a_client_with_other_code_has_mountd_make_way(box):
         return box.json("daemon", "start", env={"PYTHONPATH": str(other)})
 
     assert status()["pid"] == before.pid
-    (other / "mountd/spare.py").write_text((other / "mountd/spare.py").read_text() + "# changed\n")
+    (other / "mountd/backends/spare.py").write_text(
+        (other / "mountd/backends/spare.py").read_text() + "# changed\n"
+    )
     with open(busy / "open", "w", buffering=1) as file:
         file.write("before\n")
         after = status()

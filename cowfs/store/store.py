@@ -32,7 +32,7 @@ Write = tuple[Table, bytes, bytes | None]
 
 
 class Store:
-    """Objects that were put can be read at once, and are durable after the next commit. Reads verify."""
+    """Objects and records. An object can be read once it is put, and is durable after the next commit."""
 
     def __init__(self, path: str, *, writable: bool = False) -> None:
         self._path = path
@@ -46,7 +46,7 @@ class Store:
         self._lock = threading.RLock()
         self._pending: dict[bytes, bytes] = {}
         self._pending_bytes = 0
-        self._deferred: dict[tuple[Table, bytes], bytes] = {}
+
         # About how many bytes have been written since the store was opened.
         self.added = 0
         if writable:
@@ -58,7 +58,7 @@ class Store:
         self._database.env.close()
 
     def follow(self) -> bool:
-        """For a reader: go over to the database that a compaction has made, if one has."""
+        """Switch a reader to the database that compacting has made. Returns whether there was a new one."""
         if self._writable or self._database.is_current:
             return False
         with self._lock:
@@ -67,7 +67,7 @@ class Store:
         return True
 
     def record(self, table: Table, key: bytes) -> bytes | None:
-        """Raises Damaged if it is there and not what was written."""
+        """The value of a record, or None. Raises Damaged if it is not what was written."""
         value = self._raw(table, key)
         if value is not None and table not in _UNSEALED and (value := unseal(key, value)) is None:
             raise Damaged(damaged_record(table, key))
@@ -109,13 +109,6 @@ class Store:
         except CORRUPT as error:
             raise Damaged(f"the database in {self._path} is damaged: {error}") from error
 
-    def defer(self, table: Table, key: bytes, value: bytes) -> None:
-        """Have the next commit write this record too. It never waits, so the event loop may call it."""
-        self._deferred[table, key] = value
-
-    def records(self, table: Table, prefix: bytes = b"") -> list[bytes]:
-        return [value for _, value in self.items(table, prefix)]
-
     def get(self, digest: bytes) -> bytes:
         """An object that was stored with `put`."""
         data = self._get(digest)
@@ -142,7 +135,10 @@ class Store:
         return digest
 
     def put_chunks(self, chunks: Iterator[bytes], origin: int | None = None) -> bytes:
-        """The blocks of the file `origin` are shared if they can be. `chunks` must fail if it changes."""
+        """Store a file's bytes, and return their digest. `chunks` must fail if the file changes.
+
+        The blocks of the open file `origin` are shared if the filesystem can do that.
+        """
         first, second = next(chunks, b""), next(chunks, b"")
         if len(first) <= SMALL and not second and origin is None:
             return self.put(first)
@@ -160,19 +156,14 @@ class Store:
     def commit(self, writes: Iterable[Write] = ()) -> None:
         """Make every object put so far durable, together with `writes`."""
         with self._lock:
-            deferred = self._deferred.copy()
             self._blobs.commit()
-            self._write(
-                [*((*key, value) for key, value in deferred.items()), *writes], sorted(self._pending.items())
-            )
+            self._write(writes, sorted(self._pending.items()))
             self.added += self._pending_bytes
-            for key in deferred:
-                del self._deferred[key]
             self._pending = {}
             self._pending_bytes = 0
 
     def commit_anyway(self, writes: Iterable[Write]) -> None:
-        """Even on a full disk. For `writes` that refer to no object that is still waiting."""
+        """Commit `writes` even on a full disk. They must refer to no object that is still waiting."""
         writes = list(writes)
         with self._lock:
             while True:
@@ -183,16 +174,15 @@ class Store:
                         raise
 
     def sizes(self) -> dict[bytes, int]:
-        """Of every object."""
+        """The size of every object, by its digest."""
         with self._lock:
             large, waiting = self._blobs.sizes(), list(self._pending.items())
         return large | {digest: len(data) for digest, data in chain(self.items(Table.OBJECTS), waiting)}
 
     def delete(self, digests: list[bytes]) -> None:
-        """Nobody may be about to refer to them. Files go first, which makes room for the rest."""
+        """Delete objects that nobody is about to refer to. Files go first, which makes room for the rest."""
         with self._lock:
             small = []
-            self._deferred.clear()
             for digest in digests:
                 self._pending_bytes -= len(self._pending.pop(digest, b""))
                 self._blobs.delete(digest)
@@ -210,7 +200,7 @@ class Store:
         self.format = FORMAT
 
     def compact(self, *, dry_run: bool) -> int:
-        """The bytes that it gives back to the disk; none if that is not worth a copy, or there is no room."""
+        """Replace the database by a compact copy, if that pays and fits. Returns the bytes that it frees."""
         with self._lock:
             size, used = self._database.sizes()
             if size - used < max(size // 4, 1 << 19) or shutil.disk_usage(self._path).free < used + (2 << 20):
@@ -255,7 +245,7 @@ def _missing(digest: bytes) -> Damaged:
 
 
 def _create(path: str) -> None:
-    """Under another name, so that a store is either whole or not there."""
+    """Make an empty store. It is built under another name, so that it is either whole or not there."""
     shutil.rmtree(new := f"{path}.new", ignore_errors=True)
     os.makedirs(f"{new}/blobs/new")
     Database.create(new).env.close()

@@ -1,1 +1,1 @@
-"""What mountd does for the hooks of agent hosts."""
+"""Each agent host's hook events, and their sessions. It may use `merges` and what lies below that."""

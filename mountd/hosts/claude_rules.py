@@ -1,4 +1,4 @@
-"""The user's deny and ask rules that name the project's place, and so do not cover a copy by themselves."""
+"""The user's deny and ask rules that name the checkout's path, and so do not cover a copy by themselves."""
 
 import glob
 import json
@@ -25,7 +25,7 @@ _READERS = frozenset(
 class Objection(NamedTuple):
     decision: str | None
     reason: str = ""
-    # Or what to change in the call.
+    # With no decision: what to change in the call.
     changes: dict[str, str] = {}  # noqa: RUF012
 
 
@@ -33,7 +33,7 @@ class _Rule(NamedTuple):
     decision: str
     text: str
     on_reading: bool
-    # As an absolute path.
+    # The rule's pattern as an absolute path.
     pattern: str
     matches: Callable[[str], bool]
 
@@ -76,7 +76,7 @@ def check(event: Event, mount: str, root: str) -> Objection | None:
 
 @lru_cache(64)
 def _rules(file: str, version: object, top: str, user: str) -> list[_Rule]:
-    # Here, to spare mountd's start the time.
+    # Imported here, to spare mountd's start the time.
     from pathspec import GitIgnoreSpec
 
     found = []
@@ -92,13 +92,13 @@ def _rules(file: str, version: object, top: str, user: str) -> list[_Rule]:
 
 
 def _escaped(pattern: str, text: str) -> str:
-    """Only what the user wrote is a pattern, not the directory before it."""
+    """Escape the directory at the start of a pattern, since only the user's `text` may have wildcards."""
     own = text.removeprefix("~")
     return re.sub(r"([*?\[\\])", r"\\\1", pattern.removesuffix(own)) + own
 
 
 def _files(event: Event) -> Iterator[tuple[str, bool]]:
-    """Each that the call names, and whether it writes there."""
+    """Each path that a tool call names, and whether it writes there."""
     tool, cwd = event.payload.tool_name, event.payload.cwd
     for key in ("file_path", "notebook_path", "path"):
         if isinstance(path := event.input.get(key), str):

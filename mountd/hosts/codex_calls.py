@@ -1,4 +1,4 @@
-"""Keeping the text of a shell or patch call inside a mount. It guards against mistakes; it is no sandbox."""
+"""Confining the text of a shell or patch call to a mount. It guards against mistakes, and is no sandbox."""
 
 import os
 import re

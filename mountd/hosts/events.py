@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from cowfs.protocol.requests import Address
-from mountd.owners import Owner
+from mountd.state.owners import Owner
 
 
 class Payload(Struct):

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -14,18 +15,17 @@ import trio
 from cowfs.errors import Refused
 from cowfs.hosts.hook import failure
 from cowfs.protocol import streams
-from mountd.context import Context
-from mountd.git_rest import CALLER, once_git_rests
-from mountd.hosts import claude_code, codex
 from mountd.hosts.events import Event, Payload
-from mountd.owners import Owner, owner_of
+from mountd.hosts.host import Host
+from mountd.repositories.rest import CALLER, once_git_rests
+from mountd.state.locks import Locks
+from mountd.state.owners import Owner, owner_of
 
-_HOSTS = {"claude-code": claude_code.handle, "codex": codex.handle}
 _MAX_MESSAGE = 256 << 20
 _GO_BETWEENS = frozenset(("sh", "bash", "dash", "zsh", "fish", "timeout"))
 
 
-async def answer_hook(ctx: Context, stream: trio.SocketStream) -> None:
+async def answer_hook(hosts: Mapping[str, Host], locks: Locks, stream: trio.SocketStream) -> None:
     pid, uid = streams.peer(stream)
     message = bytearray()
     with suppress(trio.BrokenResourceError, trio.TooSlowError, streams.Closed):
@@ -41,20 +41,20 @@ async def answer_hook(ctx: Context, stream: trio.SocketStream) -> None:
         try:
             event = _event(pid, fields, payload)
             CALLER.set(pid)
-            code, text = 0, await once_git_rests(partial(_handle, ctx, event)) if event else b""
+            code, text = 0, await once_git_rests(partial(_handle, hosts, locks, event)) if event else b""
         except Exception as error:
             known = streams.explain(error)
             code, text = failure(fields[1], payload, f"{known.cause} ({known.hint})")
         await streams.send(stream, b"%d%s" % (code, text))
 
 
-async def _handle(ctx: Context, event: Event) -> bytes:
-    async with ctx.locks.hold():
-        return (await _HOSTS[event.host](ctx, event)).encode(errors="surrogateescape")
+async def _handle(hosts: Mapping[str, Host], locks: Locks, event: Event) -> bytes:
+    async with locks.lock():
+        return (await hosts[event.host].handle(event)).encode(errors="surrogateescape")
 
 
 def _event(pid: int, fields: list[str], payload: bytes) -> Event | None:
-    """None for Cursor and Copilot, which also run the hooks that they find in Claude Code's settings."""
+    """Parse a hook's message. None for Cursor and Copilot, which also run Claude Code's hooks."""
     host, name, program, *variables = fields
     try:
         # Not msgspec's decoder, which refuses the half of a character that a cut output can end in.

@@ -54,7 +54,7 @@ class Command(NamedTuple):
 
     @property
     def files(self) -> list[tuple[str, Word]]:
-        """Every other word and redirection, with the directory that it is seen from."""
+        """Each word and redirection that may name a file, with the directory that it is seen from."""
         found, directory, texts = (
             [(self.directory, word) for word in self.redirections],
             self.directory,

@@ -1,1 +1,1 @@
-"""gc and fsck."""
+"""gc, fsck and repair. It may use `merges` and what lies below that."""

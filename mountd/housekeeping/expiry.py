@@ -1,146 +1,157 @@
-"""The collectors that drop records: the trash, old generations, and roots that nothing needs."""
+"""Finding the records that gc may drop: the trash, old generations and runs, and roots that nothing needs."""
 
 import os
 import time
 from collections import Counter
+from dataclasses import dataclass
 
-import msgspec
+from msgspec import Struct
 
-from cowfs.protocol.results import Collected, Event
+from cowfs.home import Home
+from cowfs.protocol.results import Collected
 from cowfs.settings import load_settings
-from cowfs.store.store import Table
-from mountd.calls import Answer
-from mountd.context import Context
-from mountd.records import Operation, Place, Workspace
-from mountd.runs import Runs
-from mountd.unpublished import describe, unpublished
+from cowfs.store.store import Store
+from mountd.repositories.unpublished import UnpublishedWork
+from mountd.state.history import History, was_asked_for
+from mountd.state.lineage import Lineage
+from mountd.state.records import Place, Workspace
+from mountd.state.tables import ANSWERS, LOG, OPERATIONS, PLANS, ROOTS, RUNS, SESSIONS, WORKSPACES, Key
 
-Keys = set[tuple[Table, bytes]]
-# For each place, of those that no command asked for and no operation needs.
+# For each place, of the captures that no command asked for and no operation needs.
 _MAX_CAPTURES = 200
 # For each follower, of the rebases that it made by itself.
 _MAX_REBASES = 200
 _MAX_RUNS = 1000
 _ANSWER_SECONDS = 3600
-# So that its late events are still known for what they are.
+# So that the late events of a session that has ended are still recognised.
 _SESSION_SECONDS = 86400
 
 
-class Expiry:
-    """Blocks, and changes nothing. A workspace that is not in the trash is never taken."""
+class Expiry(Struct):
+    """What has expired, and what stays."""
 
-    def __init__(self, ctx: Context, *, now: bool) -> None:
-        self._ctx = ctx
-        self._before = time.time() - (0 if now else load_settings().trash_days * 86400)
-        self.gone: Keys = set()
-        self.workspaces: list[Workspace] = []
-        self.runs: set[str] = set()
-        self.roots: list[str] = []
-        self._now = now
-        # A line for each workspace with unpublished work that leaves the trash, or stays for that work.
-        self.removed: list[str] = []
-        self.spared: list[str] = []
-        self._spared_ids: set[str] = set()
-        self._needed_roots: set[str] = set()
-        self.collected = [self._trash(), self._generations(), self._runs(), self._roots()]
-        for key, data in ctx.store.items(Table.ANSWERS):
-            if now or msgspec.msgpack.decode(data, type=Answer).time < time.time() - _ANSWER_SECONDS:
-                self.gone.add((Table.ANSWERS, key))
+    # Anything from before this time is old.
+    before: float
+    gone: set[Key] = set()
+    collected: list[Collected] = []
+    # The workspaces and runs that stay, and the roots that go.
+    workspaces: list[Workspace] = []
+    runs: set[str] = set()
+    roots: list[str] = []
+    # A line for each workspace with unpublished work that leaves the trash, or stays for that work.
+    removed: list[str] = []
+    spared: list[str] = []
+    # The workspaces that stay in the trash past their time, and the discards that put them there.
+    spared_ids: set[str] = set()
+    needed_roots: set[str] = set()
 
-    def _trash(self) -> Collected:
-        expired, all = 0, {each.id: each for each in self._ctx.lineage.with_the_trash()}
+
+@dataclass
+class Expirer:
+    home: Home
+    store: Store
+    lineage: Lineage
+    history: History
+    unpublished: UnpublishedWork
+
+    def expired(self, *, now: bool) -> Expiry:
+        """Work out what has expired, which a workspace outside the trash never has. It blocks."""
+        found = Expiry(time.time() - (0 if now else load_settings().trash_days * 86400))
+        found.collected += [
+            self._trash(found, now),
+            self._generations(found),
+            self._runs(found),
+            self._roots(found),
+        ]
+        for key, answer in ANSWERS.all(self.store).items():
+            if now or answer.time < time.time() - _ANSWER_SECONDS:
+                found.gone.add((ANSWERS, key))
+        return found
+
+    def _trash(self, found: Expiry, now: bool) -> Collected:
+        all = {each.id: each for each in self.lineage.with_the_trash()}
         due = {
-            id: each for id, each in all.items() if each.trashed is not None and each.trashed <= self._before
+            id: each for id, each in all.items() if each.trashed is not None and each.trashed <= found.before
         }
-        works = {id: unpublished(self._ctx, each) for id, each in due.items() if each.trashed}
+        works = {id: self.unpublished.of(each) for id, each in due.items() if each.trashed}
         for id, work in works.items():
-            if work.only_in_git and not self._now:
-                self.spared.append(describe(self._ctx, due[id], work))
-                self._spare(id, all)
-        for each in all.values():
-            if each.id in due and each.id not in self._spared_ids:
-                if works.get(each.id):
-                    self.removed.append(describe(self._ctx, each, works[each.id]))
-                self.gone |= {(table, each.id.encode()) for table in (Table.WORKSPACES, Table.PLANS)}
-                expired += 1
+            if work.only_in_git and not now:
+                found.spared.append(self.unpublished.describe(due[id], work))
+                # `undo` also needs its ancestors, and whatever was discarded together with them.
+                while id in all:
+                    found.spared_ids.add(id)
+                    for operation in self.history.discards_of(all[id]):
+                        found.spared_ids.update([operation.id, *operation.workspaces])
+                    id = all[id].parent
+        for id, each in all.items():
+            if id in due and id not in found.spared_ids:
+                if works.get(id):
+                    found.removed.append(self.unpublished.describe(each, works[id]))
+                found.gone.update([(WORKSPACES, id), (PLANS, id)])
             else:
-                self.workspaces.append(each)
-                self._needed_roots.add(each.root)
-        return Collected("trash", expired, 0)
+                found.workspaces.append(each)
+                found.needed_roots.add(each.root)
+        return Collected("trash", len(all) - len(found.workspaces), 0)
 
-    def _spare(self, id: str, all: dict[str, Workspace]) -> None:
-        """With it stay its ancestors and what was discarded together with them, since `undo` needs those."""
-        operations = [each for each in self._ctx.history.operations(all[id]) if each.kind == "discard"]
-        while id in all:
-            self._spared_ids.add(id)
-            for operation in operations:
-                if id in operation.workspaces and not operation.undone:
-                    self._spared_ids.update([operation.id, *operation.workspaces])
-            id = all[id].parent
-
-    def _generations(self) -> Collected:
-        store, before = self._ctx.store, len(self.gone)
-        places: dict[str, Place] = {each.id: each for each in self._ctx.lineage.roots()}
-        places |= {each.id: each for each in self.workspaces}
-        under_way = {each.unresolved.operation for each in places.values() if each.unresolved}
-        under_way |= self._spared_ids
-        operations = {
-            k: msgspec.msgpack.decode(data, type=Operation) for k, data in store.items(Table.OPERATIONS)
-        }
-        rebases, surplus = Counter[str](), set()
-        for key, operation in sorted(operations.items(), key=lambda item: -item[1].started):
+    def _generations(self, found: Expiry) -> Collected:
+        already, rebases, captures, surplus = len(found.gone), Counter[str](), Counter[str](), set()
+        places: dict[str, Place] = {each.id: each for each in self.lineage.roots()}
+        places |= {each.id: each for each in found.workspaces}
+        under_way = {
+            each.unresolved.operation for each in places.values() if each.unresolved
+        } | found.spared_ids
+        for key, operation in sorted(OPERATIONS.all(self.store).items(), key=lambda item: -item[1].started):
             is_a_followers = operation.automatic and operation.kind == "rebase"
             rebases[operation.target] += is_a_followers
             if is_a_followers and rebases[operation.target] > _MAX_REBASES:
                 surplus.add(operation.id)
-            is_recent = operation.started > self._before and operation.target in places
+            is_recent = operation.started > found.before and operation.target in places
             if operation.id in under_way or (is_recent and operation.id not in surplus):
-                self._needed_roots.add(key.decode().partition("/")[0])
+                found.needed_roots.add(key.partition("/")[0])
             else:
-                self.gone.add((Table.OPERATIONS, key))
-        captures: Counter[str] = Counter()
-        for key, data in reversed(list(store.items(Table.LOG))):
-            event, (root, place, _) = msgspec.msgpack.decode(data, type=Event), key.decode().split("/")
+                found.gone.add((OPERATIONS, key))
+        for key, event in reversed(LOG.all(self.store).items()):
+            root, place, _ = key.split("/")
             captures[place] += event.automatic
-            is_lasting = event.kind == "fork" or (event.kind == "capture" and not event.automatic)
-            is_lasting = is_lasting or event.operation in self._spared_ids
-            is_recent = event.time > self._before and not (
+            is_lasting = was_asked_for(event) or event.operation in found.spared_ids
+            is_recent = event.time > found.before and not (
                 event.automatic and captures[place] > _MAX_CAPTURES
             )
             if place in places and (is_lasting or is_recent) and event.operation not in surplus:
-                self._needed_roots.add(root)
+                found.needed_roots.add(root)
             else:
-                self.gone.add((Table.LOG, key))
-        return Collected("generations", len(self.gone) - before, 0)
+                found.gone.add((LOG, key))
+        return Collected("generations", len(found.gone) - already, 0)
 
-    def _runs(self) -> Collected:
-        kept, expired, seen = {each.id for each in self.workspaces}, 0, Counter[str]()
-        for each in sorted(Runs.stored(self._ctx.store), key=lambda each: -each.run.started):
+    def _runs(self, found: Expiry) -> Collected:
+        staying, seen, runs = {each.id for each in found.workspaces}, Counter[str](), RUNS.all(self.store)
+        for each in sorted(runs.values(), key=lambda each: -each.run.started):
             seen[each.workspace] += 1
-            is_old = each.run.started <= self._before or seen[each.workspace] > _MAX_RUNS
-            if each.workspace not in kept or (
+            is_old = each.run.started <= found.before or seen[each.workspace] > _MAX_RUNS
+            if each.workspace not in staying or (
                 is_old and not (each.run.ended is None and each.owner.is_alive)
             ):
-                self.gone.add((Table.RUNS, each.run.id.encode()))
-                expired += 1
+                found.gone.add((RUNS, each.run.id))
             else:
-                self.runs.add(each.run.id)
-        return Collected("runs", expired, 0)
+                found.runs.add(each.run.id)
+        return Collected("runs", len(runs) - len(found.runs), 0)
 
-    def _roots(self) -> Collected:
-        ctx = self._ctx
-        used = {each.agent.session for each in self.workspaces if each.agent}
-        for session in ctx.sessions.all():
+    def _roots(self, found: Expiry) -> Collected:
+        needed, used = found.needed_roots, {each.agent.session for each in found.workspaces if each.agent}
+        for session in SESSIONS.all(self.store).values():
             if session.is_live:
-                self._needed_roots.add(session.root)
+                needed.add(session.root)
             elif session.key not in used and session.started <= time.time() - _SESSION_SECONDS:
-                self.gone.add((Table.SESSIONS, session.key.encode()))
-        for root in ctx.lineage.roots():
+                found.gone.add((SESSIONS, session.key))
+        for root in self.lineage.roots():
             # `cowfs git` may have made commits there.
-            has_history = os.path.exists(ctx.home.private_git(root.id))
-            if has_history or root.unresolved or ctx.store.has(Table.PLANS, root.id.encode()):
-                self._needed_roots.add(root.id)
-        needed = self._needed_roots.union(*map(ctx.lineage.part_ids, self._needed_roots))
-        self.roots = [root.id for root in ctx.lineage.roots() if root.id not in needed]
-        self.gone |= {(table, id.encode()) for id in self.roots for table in (Table.ROOTS, Table.ROOT_PATHS)}
-        return Collected("roots", len(self.roots), 0)
+            if (
+                os.path.exists(self.home.private_git(root.id))
+                or root.unresolved
+                or self.history.has_a_plan(root.id)
+            ):
+                needed.add(root.id)
+        needed = needed.union(*map(self.lineage.part_ids, needed))
+        found.roots += [root.id for root in self.lineage.roots() if root.id not in needed]
+        found.gone.update((ROOTS, id) for id in found.roots)
+        return Collected("roots", len(found.roots), 0)

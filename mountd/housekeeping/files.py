@@ -5,18 +5,21 @@ import shutil
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from cowfs.fuse.liveness import LOCK_FILE
 from cowfs.git.repacking import repack
-from cowfs.overlay.journal import SYNCED_FILE, segment_of
+from cowfs.home import Home
 from cowfs.overlay.needs import Needs, hollow_out
-from cowfs.paths import within
+from cowfs.paths import join, within
 from cowfs.protocol.results import Collected
 from cowfs.system import mounting
 from cowfs.system.linux import disk_use, mounts
-from mountd.context import Context
-from mountd.records import Workspace
+from cowfs.tree.contents import Contents
+from mountd.backends.interface import Backend
+from mountd.roots.readers import Roots
+from mountd.state.lineage import Lineage
+from mountd.state.records import Root, Workspace
 
-_OWN = frozenset(("git", "door", "provider.sock", LOCK_FILE, SYNCED_FILE))
+# What a workspace's directory has besides the files of its backend.
+_OWN = ("git", "door")
 _MAX_LOG = 8 << 20
 
 
@@ -30,32 +33,30 @@ def remove(name: str, paths: Iterable[str], *, dry_run: bool) -> Collected:
     return Collected(name, count, size)
 
 
-def scratch_files(ctx: Context) -> list[str]:
-    """List them before asking what is needed: one that is made later is then not among them."""
-    top = ctx.home.workspaces
+def scratch_files(home: Home) -> list[str]:
+    """Every file in the workspaces' directories. Call it before asking which of them are needed."""
+    top = home.workspaces
     return [f"{id}/{name}" for id in os.listdir(top) for name in os.listdir(f"{top}/{id}")]
 
 
 def free_scratch(
-    ctx: Context,
+    home: Home,
+    backend: Backend,
     files: list[str],
     workspaces: list[Workspace],
     roots: Collection[str],
     needs: Needs,
     dry_run: bool,
 ) -> Collected:
-    """Of a workspace that is gone, only what its descendants and their generations still read stays."""
-    segments, unneeded, freed = {each.id: each.segment for each in workspaces}, [], list[int]()
+    """Delete the scratch files that nothing needs, and free the unneeded parts of the others."""
+    staying, unneeded, freed = {each.id: each for each in workspaces}, [], list[int]()
     for file in files:
-        id, _, name = file.partition("/")
-        segment, path = segment_of(name), f"{ctx.home.workspaces}/{file}"
-        if id in roots or (
-            id in segments and (name in _OWN or (segment is not None and segment >= segments[id]))
-        ):
+        (id, _, name), path = file.partition("/"), f"{home.workspaces}/{file}"
+        if id in roots or (id in staying and (name in _OWN or backend.owns(staying[id], name))):
             continue
         if file not in needs:
             unneeded.append(path)
-        elif not os.path.isdir(path) and name not in _OWN:
+        elif not os.path.isdir(path):
             freed += filter(None, [hollow_out(path, needs[file], dry_run=dry_run)])
     removed = remove("scratch files", unneeded, dry_run=dry_run)
     return Collected(removed.name, removed.count + len(freed), removed.bytes + sum(freed))
@@ -68,51 +69,48 @@ def remove_empty_directories(top: str, besides: Collection[str]) -> None:
                 os.rmdir(f"{top}/{name}")
 
 
-def run_logs(ctx: Context, runs: Collection[str], *, dry_run: bool) -> Collected:
-    names = [name for name in os.listdir(ctx.home.runs) if name.partition(".")[0] not in runs]
-    return remove("run logs", map(ctx.home.run, names), dry_run=dry_run)
+def run_logs(home: Home, runs: Collection[str], dry_run: bool) -> Collected:
+    names = [name for name in os.listdir(home.runs) if name.partition(".")[0] not in runs]
+    return remove("run logs", map(home.run, names), dry_run=dry_run)
 
 
-def unneeded_pools(ctx: Context, roots: Collection[str], *, dry_run: bool) -> Collected:
-    present = os.listdir(ctx.home.pools("")) if os.path.isdir(ctx.home.pools("")) else []
-    return remove("git pools", [ctx.home.pools(id) for id in present if id not in roots], dry_run=dry_run)
+def unneeded_pools(home: Home, roots: Collection[str], dry_run: bool) -> Collected:
+    present = os.listdir(home.pools("")) if os.path.isdir(home.pools("")) else []
+    return remove("git pools", [home.pools(id) for id in present if id not in roots], dry_run=dry_run)
 
 
-def repack_pools(ctx: Context, roots: Collection[str], *, dry_run: bool) -> Collected:
+def repack_pools(
+    home: Home, contents: Contents, roots: Roots, staying: list[Root], dry_run: bool
+) -> Collected:
     count = size = 0
-    for root in (r for r in ctx.lineage.roots() if r.id in roots and os.path.isdir(ctx.home.pools(r.id))):
-        sources = [repository.objects for repository in ctx.roots.repositories(root).values()]
-        for algorithm in os.listdir(ctx.home.pools(root.id)):
-            files, freed = repack(ctx.contents.pool(root.id, algorithm), sources, dry_run=dry_run)
+    for root in (r for r in staying if os.path.isdir(home.pools(r.id))):
+        sources = [repository.objects for repository in roots.repositories(root).values()]
+        for algorithm in os.listdir(home.pools(root.id)):
+            files, freed = repack(contents.pool(root.id, algorithm), sources, dry_run=dry_run)
             count, size = count + files, size + freed
     return Collected("old git packs", count, size)
 
 
-def dead_mounts(ctx: Context, *, dry_run: bool) -> Collected:
-    """Those in the state directory that no workspace has."""
-    top, known = (
-        os.fsencode(ctx.home.mounts),
-        {each.path for each in ctx.lineage.workspaces() if each.mounted},
-    )
+def dead_mounts(home: Home, lineage: Lineage, dry_run: bool) -> Collected:
+    """Take away the mounts and mount points in the state directory that no workspace has."""
+    top = os.fsencode(home.mounts)
+    known = {each.path for each in lineage.workspaces() if each.mounted}
     dead = [mount.path for mount in mounts() if within(mount.path, top) and mount.path not in known]
     if not dry_run:
         for path in dead:
             mounting.unmount(path, even_if_busy=True)
-        for project in os.listdir(ctx.home.mounts):
-            here = [
-                os.fsdecode(os.path.basename(p))
-                for p in known
-                if within(p, top + b"/" + os.fsencode(project))
-            ]
+        for project in os.listdir(home.mounts):
+            inside = join(top, os.fsencode(project))
+            here = [os.fsdecode(os.path.basename(path)) for path in known if within(path, inside)]
             with suppress(NotADirectoryError):
-                remove_empty_directories(f"{ctx.home.mounts}/{project}", here)
-        remove_empty_directories(ctx.home.mounts, ())
+                remove_empty_directories(f"{home.mounts}/{project}", here)
+        remove_empty_directories(home.mounts, ())
     return Collected("dead mounts", len(dead), 0)
 
 
-def daemon_log(ctx: Context, *, dry_run: bool) -> Collected:
-    """In place, since providers have it open."""
-    with suppress(FileNotFoundError), open(ctx.home.log, "r+b") as log:
+def daemon_log(home: Home, dry_run: bool) -> Collected:
+    """Cut mountd.log down. It stays the same file, since providers have it open."""
+    with suppress(FileNotFoundError), open(home.log, "r+b") as log:
         if (excess := log.seek(0, os.SEEK_END) - _MAX_LOG // 8) > _MAX_LOG:
             if not dry_run:
                 log.seek(excess)

@@ -12,8 +12,8 @@ from cowfs.home import Home
 from cowfs.paths import show
 from cowfs.store.store import Store
 from cowfs.system.linux import check, libc, opened
-from mountd import record_copies
-from mountd.records import Workspace
+from mountd.state import record_copies
+from mountd.state.records import Workspace
 
 _PARTS = ("store", "workspaces", "pools", "records", "runs")
 
@@ -37,7 +37,7 @@ def copy_aside(home: Home, store: Store) -> Home:
 
 
 def set_the_store_aside(home: Home) -> list[str]:
-    """For a database that cannot be read at all. Returns what to tell the user."""
+    """Move everything aside, since the database cannot be read at all. Returns what to tell the user."""
     aside = _new_place(home)
     # The store last: until it has gone, no mountd starts and takes the rest for garbage.
     for part in reversed(_PARTS):
@@ -67,10 +67,10 @@ def _new_place(home: Home) -> Home:
 
 
 def _finish(home: Home, aside: Home) -> None:
-    """Its repositories borrow from its own pools, since gc may take the originals."""
+    """Point the copy's repositories at the copy's own pools, which gc cannot take, and sync it all."""
     for file in Path(aside.workspaces).glob("*/git/**/objects/info/alternates"):
         text = file.read_bytes().replace(os.fsencode(home.pools("")), os.fsencode(aside.pools("")))
-        # Its other name is in a repository that is in use.
+        # Replace the file, since it is a hard link to one in a repository that is in use.
         file.unlink()
         file.write_bytes(text)
     with opened(aside.path) as fd:

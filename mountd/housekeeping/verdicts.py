@@ -5,18 +5,22 @@ import os
 from blake3 import blake3
 
 from cowfs.errors import Damaged, Fault
+from cowfs.home import Home
+from cowfs.paths import join
 from cowfs.store.store import Table
-from cowfs.tree.contents import CHUNK, blob_id
-from cowfs.tree.entry import Content, InRoot, Stored, Written, object_of
-from mountd.context import Context
+from cowfs.tree.contents import CHUNK, Contents, blob_id
+from cowfs.tree.entry import Content, Entry, InRoot, Stored, Written, object_of
+from cowfs.tree.trees import Trees
 
 
 class Verdicts:
-    """Each method returns what is wrong, or None. An object is read only once."""
+    """Checks contents and objects. Each method returns what is wrong, or None. No object is read twice."""
 
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
-        # By object or git blob.
+    def __init__(self, home: Home, contents: Contents) -> None:
+        self._home = home
+        self._contents = contents
+        self._store = contents.store
+        # The verdict on each object and git blob so far.
         self.known: dict[bytes, str | None] = {}
 
     def on_content(self, content: Content) -> str | None:
@@ -29,7 +33,7 @@ class Verdicts:
         if isinstance(content, Stored):
             return self.on_object(content.digest)
         if isinstance(content, InRoot):
-            kept = None if content.blob else self._ctx.store.record(Table.KEPT, content.kept_key)
+            kept = None if content.blob else self._store.record(Table.KEPT, content.kept_key)
             return self._on_git_blob(content) if content.blob else self.on_object(kept) if kept else None
         return None
 
@@ -37,7 +41,7 @@ class Verdicts:
         if digest not in self.known:
             hasher, offset = blake3(), 0
             try:
-                while chunk := self._ctx.store.read(digest, offset, 16 * CHUNK):
+                while chunk := self._store.read(digest, offset, 16 * CHUNK):
                     hasher.update(chunk)
                     offset += len(chunk)
                     if len(chunk) < 16 * CHUNK:
@@ -53,7 +57,7 @@ class Verdicts:
     def _on_extents(self, name: str, end: int) -> str | None:
         if digest := object_of(name):
             return self.on_object(digest)
-        path = f"{self._ctx.home.workspaces}/{name}"
+        path = f"{self._home.workspaces}/{name}"
         return (
             None
             if os.path.exists(path) and os.path.getsize(path) >= end
@@ -63,9 +67,9 @@ class Verdicts:
     def _on_git_blob(self, content: InRoot) -> str | None:
         if content.blob not in self.known:
             algorithm = "sha1" if len(content.blob) == 20 else "sha256"
-            pool = self._ctx.contents.pool(content.root, algorithm)
+            pool = self._contents.pool(content.root, algorithm)
             try:
-                with pool.extract(content.blob, self._ctx.home.temporary) as file:
+                with pool.extract(content.blob, self._home.temporary) as file:
                     file.seek(0)
                     found = blob_id(algorithm, content.size, iter(lambda: file.read(CHUNK), b""))
                 damage = f"git object {content.blob.hex()} is damaged in {pool.path}"
@@ -73,3 +77,37 @@ class Verdicts:
             except Fault as error:
                 self.known[content.blob] = error.cause
         return self.known[content.blob]
+
+
+class Mender:
+    """Makes trees whole by leaving out what cannot be read. It blocks."""
+
+    def __init__(self, trees: Trees, verdicts: Verdicts) -> None:
+        self._trees = trees
+        self.verdicts = verdicts
+        self._whole: dict[bytes, bool] = {}
+
+    def is_whole(self, entry: Entry) -> bool:
+        if self.verdicts.on_content(entry.content):
+            return False
+        if not entry.is_dir or not isinstance(entry.content, Stored):
+            return True
+        if (digest := entry.content.digest) not in self._whole:
+            self._whole[digest] = all(map(self.is_whole, self._trees.children(entry).values()))
+        return self._whole[digest]
+
+    def mended(
+        self, entry: Entry, fallback: Entry | None, lost: list[bytes], path: bytes = b""
+    ) -> Entry | None:
+        """`entry`, with the `fallback`'s version or nothing instead of each part that is damaged."""
+        if self.is_whole(entry):
+            return entry
+        if not entry.is_dir or self.verdicts.on_content(entry.content):
+            lost.append(path or b".")
+            return fallback
+        trees = self._trees
+        children = {
+            name: self.mended(child, trees.children(fallback).get(name), lost, join(path, name))
+            for name, child in trees.children(entry).items()
+        }
+        return trees.put(entry, {name: child for name, child in children.items() if child})

@@ -1,3 +1,5 @@
+from typing import cast
+
 import trio
 from msgspec.structs import replace
 
@@ -5,13 +7,11 @@ from cowfs.protocol.requests import ListAgents
 from cowfs.protocol.results import Agent, Agents
 from cowfs.system.linux import disk_use
 from cowfs.tree.entry import Entry
-from mountd import reporting
-from mountd.capturing import present_trees
+from mountd.backends.interface import state_of
 from mountd.context import Context
-from mountd.forecasting import Forecaster
-from mountd.git_checks import git_operation
-from mountd.records import Place, Workspace, as_path
-from mountd.unpublished import git_work
+from mountd.repositories.progress import git_operation
+from mountd.state.records import Place, Workspace, as_path, name_of
+from mountd.workspaces import reporting
 
 
 async def agents(ctx: Context, request: ListAgents) -> Agents:
@@ -24,9 +24,11 @@ async def agents(ctx: Context, request: ListAgents) -> Agents:
             return [each for each in found if own in (place.id for place in ctx.lineage.line(each))]
         return found
 
-    trees = await present_trees(ctx, [id for each in listed() for id in (each.parent, each.id)])
-    workspaces = [each for each in listed() if each.id in trees]
-    places = {place.id: place for place in ctx.lineage.places()}
+    captured = await ctx.capturer.many([id for each in listed() for id in (each.parent, each.id)])
+    trees = {id: place.tree if place else None for id, place in captured.items()}
+    # A record from after its capture could have a follower's new base with its old files.
+    places = {place.id: captured.get(place.id) or place for place in ctx.lineage.places()}
+    workspaces = [cast(Workspace, places[each.id]) for each in listed() if each.id in trees]
     described = await trio.to_thread.run_sync(_describe, ctx, workspaces, places, trees)
     unresolved = (places[root.id].unresolved for root in roots if not request.address.confined)
     conflicts = [clash for each in unresolved if each for clash in each.left]
@@ -38,7 +40,8 @@ async def agents(ctx: Context, request: ListAgents) -> Agents:
 def _describe(
     ctx: Context, workspaces: list[Workspace], places: dict[str, Place], trees: dict[str, Entry | None]
 ) -> list[Agent]:
-    forecaster, families = Forecaster(ctx), dict[str, list[Workspace]]()
+    forecaster, families = ctx.forecaster, dict[str, list[Workspace]]()
+    forecaster.age()
     for each in workspaces:
         if trees[each.id]:
             families.setdefault(each.parent, []).append(each)
@@ -52,8 +55,8 @@ def _describe(
         forecast = forecaster.alone(each, trees.get(each.parent)) if trees[each.id] else None
         return Agent(
             name=each.name,
-            parent=parent.name if isinstance(parent, Workspace) else None,
-            state=ctx.state(each),
+            parent=name_of(parent),
+            state=state_of(ctx.backend, each),
             mount=as_path(each.path),
             roots=[as_path(path) for path in root.layout.values()],
             changes=forecast.changes if forecast else None,
@@ -62,11 +65,9 @@ def _describe(
             conflicts_with=sorted(clashes.get(each.name, ())),
             follow=each.follow,
             disk=disk_use(ctx.home.workspace(each.id)) + (forecast.size if forecast else 0),
-            git_work=git_work(ctx, each) if forecast else [],
-            git_operation=git_operation(ctx, each) if forecast else None,
-            stays=ctx.followers.get(each.id) if forecast and forecast.behind else None,
+            git_work=ctx.unpublished.in_git(each) if forecast else [],
+            git_operation=git_operation(ctx.repositories, each) if forecast else None,
+            stays=ctx.followers.why_behind(each.id) if forecast and forecast.behind else None,
         )
 
-    described = [describe(each) for each in workspaces]
-    ctx.forecasts = forecaster.known
-    return described
+    return [describe(each) for each in workspaces]

@@ -14,9 +14,7 @@ async def review(ctx: Context, request: Review) -> HeldPlan:
     workspace, plan = ctx.lineage.workspace(found[0]), found[1]
     if request.grant is not None:
         ctx.approvals.answer(workspace.id, granted=request.grant)
-        generation = ctx.history.generation(workspace, workspace.tree)
-        event = ctx.history.event(
-            workspace, "grant" if request.grant else "refusal", generation, None, f"plan {plan.id}"
-        )
-        await ctx.lineage.save(writes=[event])
+        change = ctx.transactions.begin()
+        change.log(workspace, "grant" if request.grant else "refusal", None, f"plan {plan.id}")
+        await change.commit()
     return plan

@@ -2,19 +2,17 @@ from cowfs.paths import show, within
 from cowfs.protocol.requests import Fork
 from cowfs.protocol.results import Forked
 from mountd.context import Context
-from mountd.following import start_following
-from mountd.forking import fork_place, forked
-from mountd.records import Root
+from mountd.state.records import Root
 
 
 async def fork(ctx: Context, request: Fork) -> Forked:
     parent = await ctx.addresses.find(request.address, forking=True)
     warnings = ["its mount is not visible in this sandbox"] if request.address.confined else []
-    workspace = await fork_place(ctx, parent, request, warnings)
-    start_following(ctx, workspace)
+    workspace = await ctx.forker.fork(parent, request, warnings)
+    ctx.followers.start(workspace)
     if isinstance(parent, Root) and not workspace.repositories and not request.address.is_root:
         in_use = ctx.lineage.in_use() - {parent.id}
         for other in ctx.lineage.roots():
             if other.id in in_use and not other.several and within(parent.path, other.path):
                 warnings.append(f"forked only this directory, as a root of its own, not {show(other.path)}")
-    return forked(ctx, workspace, warnings)
+    return ctx.forker.describe(workspace, warnings)

@@ -9,12 +9,10 @@ from cowfs.protocol.requests import AfterGit, BeforeGit, GetMerging
 from cowfs.protocol.results import Merging
 from cowfs.protocol.steps import GitPlace, GitRecorded
 from cowfs.tree.entry import Entry
-from mountd import reporting
-from mountd.calls import answer
-from mountd.capturing import capture_place, record_generation
 from mountd.context import Context
-from mountd.records import Merged, Operation, Place, Root, Workspace, as_path, new_id
-from mountd.root_git import private_history
+from mountd.repositories.root_history import private_history
+from mountd.state.records import Merged, Operation, Place, Root, Workspace, as_path, new_id
+from mountd.workspaces import reporting
 
 
 async def merging(ctx: Context, request: GetMerging) -> Merging:
@@ -27,15 +25,15 @@ async def merging(ctx: Context, request: GetMerging) -> Merging:
 async def before(ctx: Context, request: BeforeGit) -> GitPlace:
     place = await ctx.addresses.find(request.address, forking=True)
     generation, git_dir = None, None
-    async with ctx.locks.hold(place.id):
+    async with ctx.locks.lock(place.id):
         if request.deletes_ignored and isinstance(place, Root):
             ctx.roots.doubt_unkept(place)
         if request.writes:
-            generation = await record_generation(ctx, place.id, "before `cowfs git`", automatic=True)
+            generation = await ctx.capturer.generation(place.id, "before `cowfs git`", automatic=True)
         if request.deletes_ignored:
             await ctx.roots.keep_all(ctx.lineage.root_of(place))
         if not _has_a_repository(place, os.fsencode(request.address.directory)):
-            git_dir = as_path(await trio.to_thread.run_sync(private_history, ctx, place))
+            git_dir = as_path(await trio.to_thread.run_sync(private_history, ctx.home, ctx.contents, place))
     return GitPlace(as_path(place.path), git_dir, generation)
 
 
@@ -48,31 +46,27 @@ def _has_a_repository(place: Place, directory: bytes) -> bool:
 
 
 async def after(ctx: Context, request: AfterGit) -> GitRecorded:
-    """The operation that `undo` takes, if git changed any file."""
+    """Record what git did to the files as an operation, which `undo` can take back."""
     found = await ctx.addresses.find(request.address, forking=True)
     earlier = ctx.history.find(found, request.generation)
     if earlier is None:
         return GitRecorded(None)
-    async with ctx.locks.hold(found.id):
-        place, tree = await capture_place(ctx, found.id)
+    async with ctx.locks.lock(found.id):
+        place, tree = await ctx.capturer.place(found.id)
         done = await trio.to_thread.run_sync(_done, ctx, place, earlier.tree, tree, request.deletes_ignored)
         if done is None:
             return GitRecorded(None)
         operation = Operation(new_id(), "git", place.id, [], done)
-        event = ctx.history.event(place, "git", request.generation, operation.id, request.verb[:80])
-        await ctx.lineage.save(
-            place,
-            writes=[
-                event,
-                ctx.history.operation(place, operation),
-                *answer(GitRecorded(operation.id), place.id),
-            ],
-        )
+        change = ctx.transactions.begin(place)
+        change.log(place, "git", operation.id, request.verb[:80], generation=request.generation)
+        change.record(place, operation)
+        change.answer(GitRecorded(operation.id), place.id)
+        await change.commit()
     return GitRecorded(operation.id)
 
 
 def _done(ctx: Context, place: Place, before: Entry, after: Entry, deletes_ignored: bool) -> Merged | None:
-    differ = ctx.differ(place)
+    differ = ctx.differs.of(place)
     changes = list(differ.source_paths(before, after))
     if deletes_ignored:
         changes += [change for change in differ.ignored_changes(before, after) if not change.new]

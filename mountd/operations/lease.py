@@ -2,9 +2,9 @@ import time
 
 from cowfs.protocol.requests import ReleaseLease, TakeLease
 from mountd.context import Context
-from mountd.leases import Lease
-from mountd.owners import owner_of
-from mountd.records import new_id
+from mountd.state.leases import Lease
+from mountd.state.owners import owner_of
+from mountd.state.records import new_id
 
 
 async def take(ctx: Context, request: TakeLease) -> str:
@@ -12,7 +12,7 @@ async def take(ctx: Context, request: TakeLease) -> str:
     expires = None if request.timeout is None else time.time() + request.timeout
     lease, id = Lease(workspace.id, owner_of(request.address.pid), request.purpose[:80], expires), new_id()
     # A merge that is under way ends first.
-    async with ctx.locks.hold(workspace.id):
+    async with ctx.locks.lock(workspace.id):
         ctx.leases.take(id, lease)
     return id
 

@@ -1,7 +1,7 @@
 from cowfs.protocol.requests import GetLog
 from cowfs.protocol.results import Log
 from mountd.context import Context
-from mountd.records import Workspace
+from mountd.state.records import Workspace
 
 
 async def log(ctx: Context, request: GetLog) -> Log:

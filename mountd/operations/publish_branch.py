@@ -4,26 +4,18 @@ from msgspec.structs import replace
 from cowfs.protocol.requests import PublishBranch
 from cowfs.protocol.results import PublishedBranch
 from cowfs.protocol.steps import Branching
-from mountd.branching import hand_over
-from mountd.calls import answer
-from mountd.capturing import capture_workspace
 from mountd.context import Context
-from mountd.discarding import discard_published
-from mountd.git_rest import git_rests
-from mountd.merging import check_mergeable, check_whole
-from mountd.records import as_path, new_id
+from mountd.state.records import as_path, new_id
 
 
 async def publish_branch(ctx: Context, request: PublishBranch) -> Branching:
     child = await ctx.addresses.own_child(request.address, "publish")
-    async with ctx.hold_with_parent(child):
-        check_mergeable(ctx, ctx.lineage.workspace(child.id), "publish")
-        if not request.dry_run:
-            ctx.leases.check_idle(child, besides=request.address.lease, otherwise="end it")
-        rest = await git_rests(ctx, ctx.lineage.workspace(child.id))
-        child = await capture_workspace(ctx, child.id)
-        check_whole(ctx, child, "publish")
-        branches, warnings = await trio.to_thread.run_sync(hand_over, ctx, child, request, rest)
+    await ctx.backend.wait_for(child)
+    async with ctx.locks.lock(child.parent, child.id):
+        child, rest = await ctx.publisher.ready(
+            child.id, request.address, as_files=False, needs_idle=not request.dry_run
+        )
+        branches, warnings = await trio.to_thread.run_sync(ctx.brancher.hand_over, child, request, rest)
         if unsigned := [each.unsigned for each in branches if each.unsigned]:
             return Branching(None, unsigned)
         operation = new_id() if not request.dry_run and any(each.deliver for each in branches) else None
@@ -44,9 +36,9 @@ async def publish_branch(ctx: Context, request: PublishBranch) -> Branching:
                 | {each.key: each.head for each in branches if each.head},
                 published_files=child.tree.source_id if all(each.has_all for each in branches) else None,
             )
-            generation, message = ctx.history.generation(child, child.tree), f"as {request.branch}"
-            writes = (
-                [ctx.history.event(child, "publish", generation, operation, message)] if operation else []
-            )
-            await ctx.lineage.save(handed_over, writes=[*writes, *answer(Branching(done), child.id)])
-        return Branching(await discard_published(ctx, request, child.id, child.tree, done))
+            change = ctx.transactions.begin(handed_over)
+            if operation:
+                change.log(child, "publish", operation, f"as {request.branch}")
+            change.answer(Branching(done), child.id)
+            await change.commit()
+        return Branching(await ctx.trash.discard_published(request, child.id, child.tree, done))

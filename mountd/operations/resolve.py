@@ -12,31 +12,29 @@ from cowfs.paths import chosen_by, show
 from cowfs.protocol.requests import Resolve
 from cowfs.protocol.results import Resolved
 from cowfs.tree.entry import Entry
-from mountd import reporting
-from mountd.calls import answer
-from mountd.capturing import capture_place
 from mountd.context import Context
-from mountd.git_rest import git_rests
-from mountd.merging import until_still
-from mountd.rebasing_git import end_conflicts, left_in_conflict
-from mountd.records import Place, Unresolved, Workspace
-from mountd.reversing import reverse
+from mountd.merges.checks import until_still
+from mountd.repositories.progress import left_in_conflict
+from mountd.repositories.rest import git_rests
+from mountd.state.records import Place, Unresolved, Workspace, label_of
+from mountd.workspaces import reporting
 
 
 async def resolve(ctx: Context, request: Resolve) -> Resolved:
     is_rebase = request.verb == "rebase"
     found = await (ctx.addresses.find_workspace if is_rebase else ctx.addresses.find)(request.address)
     found = ctx.addresses.in_conflict(request.address, found) or found
-    async with ctx.locks.hold(found.id):
+    async with ctx.locks.lock(found.id):
         place = ctx.lineage.place(found.id)
-        name = place.name if isinstance(place, Workspace) else show(place.path)
+        name = label_of(place)
         unresolved = place.unresolved
         if unresolved is None or unresolved.verb != request.verb:
             start = f"cowfs rebase {name}" if is_rebase else "cowfs git merge agents/NAME"
             raise Refused(f"{name} is not in the middle of a {request.verb}", f"`{start}` starts one")
-        rest = await git_rests(ctx, place)
-        place, tree = await capture_place(ctx, place.id, [clash.path for clash in unresolved.conflicts])
-        result = Resolved(name, None, ctx.history.generation(place, tree), [], [], [])
+        rest = await git_rests(ctx.repositories, place)
+        place, tree = await ctx.capturer.place(place.id, [clash.path for clash in unresolved.conflicts])
+        change = ctx.transactions.begin(replace(place, unresolved=None))
+        result = Resolved(name, None, change.generation(place), [], [], [])
         if request.step == "abort":
             return await _abort(ctx, place, unresolved, result)
         if request.step == "add":
@@ -50,8 +48,8 @@ async def resolve(ctx: Context, request: Resolve) -> Resolved:
             )
         left = unresolved.left
         if isinstance(place, Workspace) and unresolved.unmerged:
-            left = await trio.to_thread.run_sync(left_in_conflict, ctx, place)
-            await trio.to_thread.run_sync(end_conflicts, ctx, place, unresolved, rest)
+            left = await trio.to_thread.run_sync(left_in_conflict, ctx.repositories, place)
+            await trio.to_thread.run_sync(ctx.git_rebaser.end_conflicts, place, unresolved, rest)
         untouched = [
             f"{show(clash.path)} is still the workspace's version, which a publish now puts in the parent"
             for clash in left
@@ -60,14 +58,15 @@ async def resolve(ctx: Context, request: Resolve) -> Resolved:
             and now.source_id == clash.ours.source_id
         ]
         result = replace(result, warnings=unresolved.warnings + untouched)
-        await ctx.lineage.save(replace(place, unresolved=None), writes=answer(result, place.id))
+        change.answer(result, place.id)
+        await change.commit()
         return result
 
 
 async def _add(
     ctx: Context, place: Place, tree: Entry, unresolved: Unresolved, request: Resolve, result: Resolved
 ) -> Resolved:
-    paths = [ctx.addresses.path_in(place, request.address, path) for path in request.paths]
+    paths = ctx.addresses.paths_in(place, request.address, request.paths)
     for path in paths:
         if not ctx.trees.find(tree, path) and not any(
             chosen_by([path])(c.path) for c in unresolved.conflicts
@@ -77,7 +76,7 @@ async def _add(
     chosen = [clash for clash in unresolved.left if is_chosen(clash.path)]
     await _check_markers(ctx, place, unresolved, chosen)
     unresolved = replace(unresolved, added=[*unresolved.added, *(clash.path for clash in chosen)])
-    await ctx.lineage.save(replace(place, unresolved=unresolved))
+    await ctx.transactions.save(replace(place, unresolved=unresolved))
     return replace(result, conflicts=reporting.conflicts(unresolved.left))
 
 
@@ -113,5 +112,5 @@ async def _abort(ctx: Context, place: Place, unresolved: Unresolved, result: Res
         ]
         return replace(result, operation=undoing, changes=reporting.changes(plan.steps), warnings=kept)
 
-    async with ctx.locks.hold(*operation.workspaces if unresolved.verb == "merge" else ()):
-        return await until_still(partial(reverse, ctx, operation, place.id, "abort", reply))
+    async with ctx.locks.lock(*operation.workspaces if unresolved.verb == "merge" else ()):
+        return await until_still(partial(ctx.reverser.reverse, operation, place.id, "abort", reply))

@@ -1,0 +1,113 @@
+"""The FUSE backend. It asks a workspace's provider, or reads its journal if it has none."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import trio
+
+from cowfs.errors import Damaged, Fault
+from cowfs.fuse import liveness
+from cowfs.merge.plan import Step
+from cowfs.overlay.freeze import Frozen
+from cowfs.overlay.journal import SYNCED_FILE, segment_file, segment_of
+from cowfs.protocol import provider as calls
+from cowfs.protocol import results
+from cowfs.system import mounting
+from cowfs.tree.entry import Content, Entry
+from mountd.backends import journals
+from mountd.backends.interface import Freeze, Live, MountDied
+from mountd.backends.supervisor import Supervisor
+from mountd.backends.watchdog import watch_providers
+from mountd.state.locks import within_the_deadline
+from mountd.state.records import Workspace, as_path
+
+_OWN_FILES = ("provider.sock", liveness.LOCK_FILE, SYNCED_FILE)
+_ANSWER_TIMEOUT = _UNMOUNTED_POLL = 5
+
+
+class FuseBackend(Supervisor):
+    """A `Backend`. Its supervisor does the mounting and unmounting."""
+
+    def check_usable(self) -> None:
+        mounting.check_fuse()
+
+    async def run(self) -> None:
+        await watch_providers(self.home, self.lineage, self.locks)
+
+    async def hangs(self, workspace: Workspace) -> bool:
+        provider = self.provider(workspace)
+        return provider is not None and await provider.ping() is None
+
+    async def wait_for(self, workspace: Workspace) -> None:
+        async with self.locks.lock(workspace.id):
+            if provider := self.provider(workspace):
+                with within_the_deadline(), suppress(MountDied):
+                    await provider.call(calls.CountRequests(), int)
+
+    async def describe(self, workspace: Workspace) -> results.Provider | None:
+        if provider := self.provider(workspace):
+            return results.Provider(
+                workspace.name, provider.pid, as_path(workspace.path), await provider.ping()
+            )
+        return None
+
+    def was_written(self, workspace: Workspace) -> bool:
+        with suppress(FileNotFoundError):
+            return (
+                os.path.getsize(f"{self.home.workspace(workspace.id)}/{segment_file(workspace.segment)}") > 0
+            )
+        return False
+
+    async def next_write(self, workspace: Workspace) -> None:
+        if provider := self.provider(workspace):
+            with suppress(Fault):
+                await provider.call(calls.AwaitWrite(workspace.segment), type(None))
+        else:
+            await trio.sleep(_UNMOUNTED_POLL)
+
+    async def freeze(self, workspace: Workspace) -> Freeze:
+        if provider := self.provider(workspace):
+            frozen = await provider.call(calls.Freeze(workspace.segment), Frozen)
+            return Freeze(frozen, lambda stored: provider.call(calls.Adopt(*stored), type(None)))
+        freezer, frozen = await trio.to_thread.run_sync(journals.freeze, self.home, self.contents, workspace)
+        return Freeze(frozen, lambda stored: trio.to_thread.run_sync(freezer.adopt, *stored))
+
+    async def stage(self, workspace: Workspace, directory: bytes, entries: Mapping[bytes, Entry]) -> None:
+        await self.serving(workspace).call(calls.Stage(directory, dict(entries)), type(None))
+
+    async def swap(
+        self, workspace: Workspace, staging: bytes, steps: list[Step], dry: bool
+    ) -> dict[int, int]:
+        brief = [(n, step.path, step.old.ctime if step.old else None) for n, step in enumerate(steps)]
+        provider = self.provider(workspace)
+        return await provider.call(calls.Swap(staging, brief, dry), dict[int, int]) if provider else {}
+
+    async def references(self, workspace: Workspace, *, hangs: bool) -> Live:
+        if not hangs and (provider := self.provider(workspace)):
+            with trio.move_on_after(_ANSWER_TIMEOUT), suppress(Fault):
+                return await provider.call(calls.ListReferences(), Live)
+        every_file = {f"{workspace.id}/{name}" for name in os.listdir(self.home.workspace(workspace.id))}
+        try:
+            live = await trio.to_thread.run_sync(self.stored_references, workspace)
+        except Damaged:
+            # Whatever a merge brought in is in that operation's record.
+            return Live([], every_file)
+        # A provider that is only slow may be filling a file that no record names yet.
+        return live._replace(files=every_file) if liveness.provider_pid(self.home, workspace.id) else live
+
+    def stored_references(self, workspace: Workspace) -> Live:
+        return Live(*journals.replay(self.home, self.contents, workspace).references())
+
+    def owns(self, workspace: Workspace, name: str) -> bool:
+        segment = segment_of(name)
+        return name in _OWN_FILES or (segment is not None and segment >= workspace.segment)
+
+    async def follow_store(self, workspace: Workspace) -> None:
+        if provider := self.provider(workspace):
+            # A provider that does not answer follows at its next read.
+            with trio.move_on_after(1), suppress(Fault):
+                await provider.call(calls.FollowStore(), type(None))
+
+    def mend(self, workspace: Workspace, is_damaged: Callable[[Content], object]) -> tuple[bool, list[bytes]]:
+        return journals.mend(self.home, self.contents, workspace, is_damaged)

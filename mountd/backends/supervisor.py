@@ -1,0 +1,229 @@
+"""Starting providers, talking to them, and starting them again when they die."""
+
+import logging
+import os
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import trio
+from msgspec.structs import replace
+
+from cowfs.errors import CowfsError, Fault, Refused
+from cowfs.fuse import liveness
+from cowfs.home import Home
+from cowfs.paths import show
+from cowfs.protocol import provider as calls
+from cowfs.protocol import streams, wire
+from cowfs.system import mounting
+from cowfs.tree.contents import Contents
+from mountd.backends.interface import MountDied
+from mountd.backends.spare import Spare
+from mountd.state.calls import logging_failure
+from mountd.state.lineage import Lineage
+from mountd.state.locks import Locks
+from mountd.state.records import Workspace
+from mountd.state.transaction import Transactions
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+# So that a provider that dies at once does not take a whole core.
+_RESTART_INTERVAL = 0.5
+_PING_TIMEOUT = 0.5
+
+
+class Provider:
+    def __init__(self, home: Home, workspace: Workspace, pid: int) -> None:
+        self._socket = home.provider_socket(workspace.id)
+        self._log = home.log
+        self.name = workspace.name
+        self.pid = pid
+        self.gone = trio.Event()
+
+    async def call(self, call: calls.Call, result: type[T]) -> T:
+        try:
+            async with await streams.connect(self._socket) as stream:
+                await streams.send(stream, wire.frame(call))
+                return wire.decode_reply(await streams.receive(stream), result)
+        except streams.Closed:
+            raise MountDied(
+                f"the provider of {self.name} died; it is being restarted",
+                f"try again; {show(self._log)} may say why",
+            ) from None
+
+    async def ping(self) -> int | None:
+        """The number of FUSE requests that the provider has had, or None if it gives no quick answer."""
+        with trio.move_on_after(_PING_TIMEOUT), suppress(Fault):
+            return await self.call(calls.CountRequests(), int)
+        return None
+
+
+@dataclass
+class Supervisor:
+    """The part of the FUSE backend that starts and stops providers."""
+
+    home: Home
+    contents: Contents
+    lineage: Lineage
+    locks: Locks
+    transactions: Transactions
+    spare: Spare
+    nursery: trio.Nursery
+
+    def __post_init__(self) -> None:
+        self._providers: dict[str, Provider] = {}
+        # The workspaces whose last mount failed, and those whose provider died while it was starting.
+        self._failed: set[str] = set()
+        self._wanted: set[str] = set()
+        self._wasteful: set[str] = set()
+        self._has_waste = trio.lowlevel.ParkingLot()
+
+    def close(self) -> None:
+        self.spare.stop()
+
+    def is_mounted(self, workspace: Workspace) -> bool:
+        return self.provider(workspace) is not None
+
+    def check_mounted(self, workspace: Workspace) -> None:
+        self.serving(workspace)
+
+    def has_failed(self, workspace: Workspace) -> bool:
+        return workspace.id in self._failed
+
+    async def wasteful(self) -> set[str]:
+        while not self._wasteful:
+            await self._has_waste.park()
+        found, self._wasteful = self._wasteful, set()
+        return found
+
+    def provider(self, workspace: Workspace) -> Provider | None:
+        provider = self._providers.get(workspace.id)
+        return provider if provider and not provider.gone.is_set() else None
+
+    def serving(self, workspace: Workspace) -> Provider:
+        if provider := self.provider(workspace):
+            return provider
+        if workspace.id in self._providers or workspace.id in self._wanted:
+            raise MountDied(f"the provider of {workspace.name} died; it is being restarted", "try again")
+        raise Refused(f"{workspace.name} is not mounted", f"run `cowfs mount {workspace.name}` first")
+
+    async def mount(self, workspace: Workspace) -> None:
+        try:
+            if not self.provider(workspace):
+                await self._start(workspace)
+            self._failed.discard(workspace.id)
+        except Exception:
+            self._failed.add(workspace.id)
+            raise
+
+    async def _start(self, workspace: Workspace) -> None:
+        """Take over the provider that an earlier mountd left, or else start one."""
+        try:
+            return await self._attach(workspace)
+        except (streams.Closed, Refused):
+            # Any provider that is there is of another release, or half dead.
+            self._end(workspace)
+        mounting.check_fuse()
+        self._wanted.discard(workspace.id)
+        self._providers.pop(workspace.id, None)
+        await trio.to_thread.run_sync(_clear_mount_point, workspace.path, workspace.made_mount_point)
+        with streams.listen(self.home.provider_socket(workspace.id)) as listener:
+            self.spare.start_provider(listener)
+        try:
+            return await self._attach(workspace)
+        except streams.Closed:
+            self._wanted.add(workspace.id)
+            self.nursery.start_soon(self._revive_at, workspace.id, trio.current_time() + _RESTART_INTERVAL)
+            raise MountDied(
+                f"the provider of {workspace.name} did not start", f"{show(self.home.log)} says why"
+            ) from None
+        except CowfsError:
+            await trio.to_thread.run_sync(partial(mounting.unmount, workspace.path, even_if_busy=True))
+            raise
+
+    def _end(self, workspace: Workspace) -> None:
+        if pid := liveness.provider_pid(self.home, workspace.id):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    async def unmount(self, workspace: Workspace, *, even_if_busy: bool) -> None:
+        # Whatever is at its path now is someone else's.
+        if not workspace.mounted:
+            return
+        await trio.to_thread.run_sync(partial(mounting.unmount, workspace.path, even_if_busy=even_if_busy))
+        self._providers.pop(workspace.id, None)
+        self._wanted.discard(workspace.id)
+        with suppress(streams.Closed):
+            async with await streams.connect(self.home.provider_socket(workspace.id)) as stream:
+                await streams.send(stream, wire.frame(calls.Stop()))
+                await streams.receive(stream)
+        # An empty directory at that path would take writes that are meant for the workspace.
+        if workspace.made_mount_point:
+            with suppress(OSError):
+                os.rmdir(workspace.path)
+
+    async def _attach(self, workspace: Workspace) -> None:
+        order = calls.Serve(
+            workspace.id, workspace.path, workspace.allow_other, workspace.tree, workspace.segment
+        )
+        stream = await streams.connect(self.home.provider_socket(workspace.id))
+        try:
+            await streams.send(stream, wire.frame(order))
+            pid = wire.decode_reply(await streams.receive(stream), int)
+        except BaseException:
+            await trio.aclose_forcefully(stream)
+            raise
+        provider = self._providers[workspace.id] = Provider(self.home, workspace, pid)
+        self.nursery.start_soon(self._supervise, workspace.id, provider, stream)
+
+    async def _supervise(self, id: str, provider: Provider, stream: trio.SocketStream) -> None:
+        earliest = trio.current_time() + _RESTART_INTERVAL
+        async with stream:
+            with suppress(streams.Closed):
+                while True:
+                    await streams.receive(stream)
+                    self._wasteful.add(id)
+                    self._has_waste.unpark()
+        provider.gone.set()
+        await self._revive_at(id, earliest)
+
+    async def _revive_at(self, id: str, time: float) -> None:
+        await trio.sleep_until(time)
+        with logging_failure(f"restart the provider of {id}"):
+            async with self.locks.lock(id):
+                if self.lineage.is_live(id):
+                    await self.revive(id)
+
+    async def revive(self, id: str) -> Workspace:
+        workspace, provider = self.lineage.workspace(id), self._providers.get(id)
+        if provider is None and workspace.mounted and id in self._wanted:
+            await self.mount(workspace)
+        if provider is None or not provider.gone.is_set():
+            return workspace
+        if mounting.device_of(workspace.path) is None:
+            log.info("%s was unmounted from outside", workspace.name)
+            await self.unmount(workspace, even_if_busy=True)
+            await self.transactions.save(replace(workspace, mounted=False))
+        else:
+            log.warning("the provider of %s died; starting another", workspace.name)
+            await self.mount(workspace)
+        return self.lineage.workspace(id)
+
+
+def _clear_mount_point(path: bytes, own: bool) -> None:
+    """Make sure that a provider can mount at `path`. The provider itself takes a dead mount away."""
+    if mounting.device_of(path) is not None:
+        # A dead mount still answers from the kernel's cache, but not to this.
+        with suppress(OSError):
+            os.statvfs(path)
+            raise Refused(
+                f"cannot mount at {show(path)}: another workspace is there", "use `cowfs mount --at`"
+            )
+        return
+    os.makedirs(path, exist_ok=True)
+    if os.listdir(path) and not own:
+        raise Refused(f"cannot mount at {show(path)}: it is not empty", "empty it, or use `cowfs mount --at`")

@@ -1,0 +1,100 @@
+"""What publishing each workspace would run into, without doing it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple, TypeVar, cast
+
+from cowfs.merge.trees import merge_trees
+from cowfs.paths import ancestors
+from cowfs.tree.entry import Entry
+from mountd.repositories.differs import Differs
+from mountd.state.records import Workspace
+
+T = TypeVar("T")
+
+
+class Forecast(NamedTuple):
+    changes: int
+    # The bytes of the changed files.
+    size: int
+    behind: int | None = None
+    # Paths in conflict with the parent.
+    conflicts: frozenset[bytes] = frozenset()
+    # The parent after the publish; the paths that it would write; the directories that those lie in.
+    result: Entry | None = None
+    written: frozenset[bytes] = frozenset()
+    above: frozenset[bytes] = frozenset()
+
+
+class Forecaster:
+    """Tries merges, and remembers the outcomes by the trees that went in. It blocks."""
+
+    def __init__(self, differs: Differs) -> None:
+        self._differs = differs
+        self._known: dict[object, object] = {}
+        self._earlier: dict[object, object] = {}
+
+    def age(self) -> None:
+        """Forget every outcome that has not been asked for since the last call."""
+        self._earlier, self._known = self._known, {}
+
+    def forget(self) -> None:
+        """Forget every outcome, since gc is about to delete the trees that they name."""
+        self._earlier, self._known = {}, {}
+
+    def alone(self, child: Workspace, parent: Entry | None) -> Forecast:
+        return self._remembered(_key(child, parent), lambda: self._alone(child, parent))
+
+    def between(
+        self, siblings: Iterable[Workspace], parent: Entry
+    ) -> dict[tuple[str, str], frozenset[bytes]]:
+        """For each pair of siblings, by name and both ways round: where the second to publish conflicts."""
+        writers: dict[bytes, list[int]] = defaultdict(list)
+        below: dict[bytes, list[int]] = defaultdict(list)
+        found = {}
+        earlier: list[tuple[str, object, Entry]] = []
+        for number, child in enumerate(siblings):
+            own, key = self.alone(child, parent), _key(child, parent)
+            met = {other for path in own.written | own.above for other in writers.get(path, ())}
+            for other in met.union(*(below.get(path, ()) for path in own.written)):
+                name, other_key, result = earlier[other]
+                paths = self._remembered((other_key, key), partial(self._conflicts, child, result))
+                if paths := paths - own.conflicts:
+                    found[child.name, name] = found[name, child.name] = paths
+            earlier.append((child.name, key, own.result or parent))
+            for index, paths in ((writers, own.written), (below, own.above)):
+                for path in paths:
+                    index[path].append(number)
+        return found
+
+    def _alone(self, child: Workspace, parent: Entry | None) -> Forecast:
+        changed = self._differs.of(child).changes(child.base, child.tree)
+        changes, size = len(changed), sum(each.new.size for each in changed if each.new)
+        if parent is None:
+            return Forecast(changes, size)
+        differ = self._differs.for_merge(child)
+        behind = len(differ.changes(child.base, parent))
+        if not changes or child.from_revision:
+            return Forecast(changes, size, behind)
+        plan = merge_trees(differ, base=child.base, ours=parent, theirs=child.tree)
+        conflicts = frozenset(clash.path for clash in plan.conflicts)
+        files = {path: entry for path, entry in plan.files.items() if path not in conflicts}
+        removed = (step.path for step in plan.steps if step.old and step.old.is_dir)
+        above = frozenset(directory for path in files for directory in ancestors(path))
+        result = differ.trees.edit(parent, files)
+        return Forecast(changes, size, behind, conflicts, result, frozenset((*files, *removed)), above)
+
+    def _conflicts(self, child: Workspace, parent: Entry) -> frozenset[bytes]:
+        plan = merge_trees(self._differs.for_merge(child), base=child.base, ours=parent, theirs=child.tree)
+        return frozenset(clash.path for clash in plan.conflicts)
+
+    def _remembered(self, key: object, work: Callable[[], T]) -> T:
+        known, earlier = self._known, self._earlier
+        if key not in known:
+            known[key] = earlier[key] if key in earlier else work()
+        return cast(T, known[key])
+
+
+def _key(child: Workspace, parent: Entry | None) -> object:
+    return child.id, child.base.source_id, child.tree.source_id, parent and parent.source_id

@@ -1,0 +1,52 @@
+"""A confined command can write in its private repositories. Nothing there may lead mountd out of them."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from cowfs.errors import Refused
+from cowfs.home import Home
+from cowfs.paths import show, within
+from cowfs.system import landlock
+from mountd.state.records import Place, Workspace
+
+T = TypeVar("T")
+
+
+def was_confined(home: Home, place: Place) -> bool:
+    return os.path.isdir(home.door(place.id)) and os.path.isdir(home.private_git(place.id))
+
+
+def check_contained(home: Home, place: Place) -> None:
+    """Refuse a workspace in whose repositories a confined command may have left a way out."""
+    if not isinstance(place, Workspace) or not was_confined(home, place):
+        return
+    where = f"{place.name}, where a confined command has run"
+    for path in filter(os.path.lexists, (each.git_dir + b"/commondir" for each in place.repositories)):
+        raise Refused(f"{show(path)} leads out of the repository of {where}", "delete it, and try again")
+    for path in _links_out(home, place):
+        raise Refused(
+            f"the symlink {show(path)} may lead out of the repository of {where}",
+            "put a copy of its target in its place, or delete it, and try again",
+        )
+
+
+def contained(home: Home, place: Place, work: Callable[[], T]) -> T:
+    """Run `work`, which writes in a workspace's repositories, so that it can write nowhere else.
+
+    A confined command that is still running could otherwise add a link after `check_contained`.
+    """
+    if not was_confined(home, place) or not landlock.is_available():
+        return work()
+    return landlock.writing_only_in([home.private_git(place.id), home.temporary], work)
+
+
+def _links_out(home: Home, workspace: Workspace) -> Iterator[bytes]:
+    area = os.fsencode(home.private_git(workspace.id))
+    inside = os.path.realpath(area)
+    # Hooks are often links, and cowfs neither runs nor writes them.
+    hooks = {record.git_dir + b"/hooks" for record in workspace.repositories}
+    for directory, directories, files in os.walk(area):
+        for path in (directory + b"/" + name for name in (*directories, *files) if directory not in hooks):
+            if os.path.islink(path) and (os.path.isdir(path) or not within(os.path.realpath(path), inside)):
+                yield path

@@ -1,0 +1,56 @@
+"""What a workspace has from its parent, as opposed to what it has published there itself."""
+
+from cowfs.commits.inherited import Inheritance
+from cowfs.git.repository import Repository
+from cowfs.merge.trees import merge_trees
+from cowfs.paths import join, located, relative, within
+from cowfs.tree.entry import Entry
+from cowfs.tree.trees import Trees
+from mountd.repositories.differs import Differs
+from mountd.repositories.private import Repositories
+from mountd.state.lineage import Lineage
+from mountd.state.records import PrivateRepository, Workspace
+
+
+def inheritance_of(
+    trees: Trees,
+    lineage: Lineage,
+    repositories: Repositories,
+    differs: Differs,
+    workspace: Workspace,
+    record: PrivateRepository,
+) -> Inheritance:
+    """What one of a workspace's repositories inherited, for taking that out of its commits."""
+    in_root = located(lineage.root_of(workspace).layout, record.prefix)
+    return Inheritance(
+        differs.of(workspace),
+        repositories.private(workspace, record),
+        Repository.at(in_root) if in_root else None,
+        record.base.commit,
+        trees.find(workspace.inherited or workspace.base, record.prefix),
+        repositories.status(workspace, record).was_sparse,
+    )
+
+
+def inherited_after_rebase(
+    trees: Trees, repositories: Repositories, differs: Differs, child: Workspace, theirs: Entry
+) -> Entry | None:
+    """The parent's files, less what the workspace published there and the parent has not committed."""
+    if child.inherited is None or not (parents := repositories.of_parent(child)):
+        return None
+    differ = differs.for_merge(child)
+    base = child.unrestored or child.base
+    published = [change.path for change in differ.source_paths(child.inherited, base)]
+    committed: dict[bytes, bytes] = {}
+    for prefix, parent in parents.items():
+        inside = [relative(path, prefix) for path in published if within(path, prefix)]
+        committed |= {join(prefix, path): blob for path, blob in parent.blobs(b"HEAD", inside).items()}
+    edits: dict[bytes, Entry | None] = {}
+    plan = merge_trees(differ, base=base, ours=child.inherited, theirs=theirs, take_theirs=())
+    merged = plan.files
+    for path in published:
+        entry = trees.find(theirs, path)
+        if committed.get(path) != (entry.source_id if entry else None):
+            old = merged[path] if path in merged else trees.find(child.inherited, path)
+            edits[path] = None if old and old.is_dir else old
+    return trees.edit(theirs, edits) if edits else None

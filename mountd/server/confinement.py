@@ -1,0 +1,54 @@
+"""Limiting a request from a sandbox to what its class allows, and to that sandbox's own places."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from cowfs.errors import Refused
+from cowfs.protocol.requests import Addressed, Reference, Request
+from mountd.state.addresses import Addresses
+from mountd.state.history import History
+from mountd.state.lineage import Lineage
+from mountd.state.records import Place
+from mountd.state.sessions import Sessions
+
+# Stands for the mailbox where the id of a door's workspace is expected.
+MAILBOX = "mailbox"
+
+
+@dataclass
+class Confinement:
+    lineage: Lineage
+    history: History
+    sessions: Sessions
+    addresses: Addresses
+
+    async def confine(self, request: Request[Any], door: str) -> Request[Any]:
+        """Refuse a request, or return it bound to the door's workspace or to the root of a live session."""
+        refusal = Refused("a command in this sandbox cannot do that", "run it outside the sandbox")
+        by_mailbox = door == MAILBOX
+        is_allowed = request.is_allowed_in("mailbox" if by_mailbox else "door")
+        if not is_allowed or not isinstance(request, Addressed) or request.address.is_root:
+            raise refusal
+        address = replace(
+            request.address, confined=None if by_mailbox else door, sandboxed=True, more_roots=(), pid=None
+        )
+        place = await self.addresses.find(address)
+        top = self.lineage.root_of(place) if by_mailbox else self.lineage.workspace(door)
+        sessions = {session.root for session in self.sessions.all() if session.is_live}
+        if by_mailbox and sessions and sessions.isdisjoint(self.lineage.part_ids(top.id)):
+            raise refusal
+        if not all(self._is_inside(reference, top) for reference in request.references()):
+            raise refusal
+        return replace(request, address=address)
+
+    def _is_inside(self, reference: Reference, top: Place) -> bool:
+        (kind, text), inside = reference, {top.id, *(each.id for each in self.lineage.below(top))}
+        if kind == "operation":
+            operation = self.history.find_operation(top, text)
+            return operation is not None and operation.target in inside
+        workspace = self.lineage.named([self.lineage.root_of(top)], text) if kind != "generation" else None
+        generation = self.history.find(top, text)
+        named = [*([workspace.id] if workspace else []), *([generation.place] if generation else [])]
+        return bool(named) and (top.id == top.root or inside.issuperset(named))

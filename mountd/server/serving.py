@@ -1,0 +1,160 @@
+"""Taking requests from clients, and seeing that each runs once."""
+
+import functools
+import operator
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from cowfs.errors import Refused
+from cowfs.home import Home
+from cowfs.protocol import requests, streams, wire
+from cowfs.protocol.results import Daemon
+from cowfs.system import limits
+from mountd.hosts.hooks import answer_hook
+from mountd.hosts.host import Host
+from mountd.repositories.rest import CALLER, once_git_rests
+from mountd.server.confinement import MAILBOX, Confinement
+from mountd.server.dispatch import Dispatcher
+from mountd.server.mailbox import serve_mailbox
+from mountd.server.upgrades import Upgrades
+from mountd.state.calls import CALL, Call
+from mountd.state.feed import Feed
+from mountd.state.locks import Locks
+from mountd.workspaces.doors import Doors
+from mountd.workspaces.mounts import Mounter
+
+_REQUEST = functools.reduce(operator.or_, requests.kinds())
+# How many replies are remembered for a client that asks again, and up to what size.
+_REMEMBERED, _LARGE = 64, 1 << 16
+
+
+@dataclass
+class Server:
+    home: Home
+    locks: Locks
+    feed: Feed
+    doors: Doors
+    mounter: Mounter
+    stopping: trio.Event
+    hosts: Mapping[str, Host]
+    confinement: Confinement
+    dispatcher: Dispatcher
+    upgrades: Upgrades
+
+    def __post_init__(self) -> None:
+        self._unanswered: set[trio.Event] = set()
+        self._under_way: dict[str, trio.Event] = {}
+        self._recent: dict[str, bytes] = {}
+        self._last: trio.SocketStream | None = None
+
+    async def serve(self, listener: socket.socket, hooks: socket.socket) -> None:
+        """Answer on every socket and in the mailbox, until a request to stop ends the process."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(serve_mailbox, self.home, self._letter)
+            nursery.start_soon(streams.serve, hooks, self._hook)
+            nursery.start_soon(self.doors.serve, self._connection)
+            await streams.serve(listener, partial(self._connection, None))
+
+    async def _connection(self, door: str | None, stream: trio.SocketStream) -> None:
+        async def handle(envelope: wire.Envelope) -> object:
+            self._check_running()
+            is_outdone = envelope.code and (
+                self.upgrades.differs(envelope.code) or limits.are_wider(envelope.limits)
+            )
+            if is_outdone and not door:
+                await self._stop(stream, upgrading=True)
+                self._check_running()
+            request = streams.decode_request(envelope.request, _REQUEST)
+            if isinstance(request, requests.StopDaemon) and not door:
+                return await self._stop(stream, upgrading=False)
+            stack.enter_context(self._answering())
+            return wire.Framed(await self._once(envelope, request, door, streams.peer(stream)[0]))
+
+        with ExitStack() as stack:
+            await streams.answer(stream, wire.Envelope, handle, limit=wire.MAX_REQUEST)
+        if self._last is stream:
+            os._exit(0)
+
+    async def _letter(self, body: bytes) -> bytes:
+        """Answer a request from the mailbox. If this raises Stopping, the next mountd finds the request."""
+        self._check_running()
+        try:
+            with self._answering():
+                envelope = streams.decode_request(body, wire.Envelope)
+                return await self._once(envelope, streams.decode_request(envelope.request, _REQUEST), MAILBOX)
+        except Refused as error:
+            return wire.frame_error(error)
+
+    async def _hook(self, stream: trio.SocketStream) -> None:
+        if not self.stopping.is_set():
+            with self._answering():
+                await answer_hook(self.hosts, self.locks, stream)
+
+    @contextmanager
+    def _answering(self) -> Iterator[None]:
+        """Make a request to stop wait for the block."""
+        self._unanswered.add(answered := trio.Event())
+        try:
+            yield
+        finally:
+            self._unanswered.remove(answered)
+            answered.set()
+
+    def _check_running(self) -> None:
+        if self.stopping.is_set():
+            raise wire.Stopping("mountd is stopping", "try again")
+
+    async def _once(
+        self,
+        envelope: wire.Envelope,
+        request: requests.Request[Any],
+        door: str | None,
+        pid: int | None = None,
+    ) -> bytes:
+        call = Call(f"{door or ''}/{envelope.id}", envelope.deadline)
+        while call.id in self._under_way:
+            await self._under_way[call.id].wait()
+        if call.id in self._recent:
+            return self._recent[call.id]
+        self._under_way[call.id] = trio.Event()
+        CALL.set(call)
+        try:
+            request = await self.confinement.confine(request, door) if door else request
+            if isinstance(request, requests.Addressed) and request.address.pid is None:
+                request = replace(request, address=replace(request.address, pid=pid))
+            CALLER.set(pid)
+            framed = await once_git_rests(partial(self.dispatcher.run, call, request))
+        except wire.Stopping:
+            raise
+        except Exception as error:
+            framed = wire.frame_error(streams.explain(error))
+        finally:
+            call.is_over = True
+            self._under_way.pop(call.id).set()
+        # A large reply either changed nothing, or is stored with its change.
+        if len(framed) < _LARGE:
+            self._recent[call.id] = framed
+        if len(self._recent) > _REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+        return framed
+
+    async def _stop(self, stream: trio.SocketStream, *, upgrading: bool) -> Daemon:
+        self.stopping.set()
+        self.feed.grew.unpark_all()
+        self._last = stream
+        # The next client starts another mountd, which waits for our lock.
+        for path in (self.home.socket, self.home.hook_socket):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        for answered in list(self._unanswered):
+            await answered.wait()
+        await self.mounter.take_all_down(upgrading=upgrading)
+        return Daemon(None, [], self.upgrades.code)

@@ -1,0 +1,42 @@
+"""The request that a task is working on, its deadline, and failures that no request is there to hear of."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from cowfs.errors import Refused
+from cowfs.protocol.streams import explain
+
+
+@dataclass
+class Call:
+    id: str
+    deadline: float | None
+    # Tasks that it leaves running in the background are no part of it.
+    is_over: bool = False
+
+
+CALL: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+def current_call() -> Call | None:
+    call = CALL.get()
+    return call if call and not call.is_over else None
+
+
+def check_deadline() -> None:
+    call = current_call()
+    if call and call.deadline and time.time() > call.deadline:
+        raise Refused("the deadline passed before it was done", "try again, or allow longer")
+
+
+@contextmanager
+def logging_failure(what: str) -> Iterator[None]:
+    """Log an exception of background work and go on, since it would otherwise end mountd."""
+    try:
+        yield
+    except Exception as error:
+        logging.warning("cannot %s: %s", what, explain(error))

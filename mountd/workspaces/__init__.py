@@ -1,0 +1,1 @@
+"""Fork, capture, mount, discard, runs, and carrying out plans. It may use `repositories` and below."""

@@ -1,0 +1,194 @@
+"""Making a workspace, and mounting it."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+
+import trio
+from msgspec.structs import replace
+
+from cowfs.errors import Refused
+from cowfs.git.activity import GitAtWork
+from cowfs.home import Home
+from cowfs.protocol.requests import Fork
+from cowfs.protocol.results import Forked
+from cowfs.settings import load_settings
+from cowfs.system.crashes import reach
+from cowfs.system.linux import directory_identity, make_durable
+from mountd.backends.interface import Backend, state_of
+from mountd.repositories.private import Repositories
+from mountd.roots.readers import Roots
+from mountd.state.calls import check_deadline, current_call
+from mountd.state.history import generation_of
+from mountd.state.lineage import Lineage, bare_name, check_name
+from mountd.state.locks import NAMES, Locks
+from mountd.state.owners import Owner, owner_of
+from mountd.state.records import HostAgent, Place, Root, Trial, Workspace, as_path, new_id
+from mountd.state.tables import ANSWERS
+from mountd.state.transaction import Transactions
+from mountd.workspaces.capturing import Capturer
+from mountd.workspaces.mount_points import check_mount_point, default_mount_point
+from mountd.workspaces.starting import Start, Starter
+
+MAX_DEPTH = 100
+MAX_WORKSPACES = 4096
+
+
+@dataclass
+class Forker:
+    home: Home
+    lineage: Lineage
+    locks: Locks
+    transactions: Transactions
+    roots: Roots
+    backend: Backend
+    repositories: Repositories
+    capturer: Capturer
+    starter: Starter
+    nursery: trio.Nursery
+
+    async def fork(
+        self,
+        parent: Place,
+        request: Fork,
+        warnings: list[str],
+        *,
+        owner: Owner | None = None,
+        trial: Trial | None = None,
+        agent: HostAgent | None = None,
+    ) -> Workspace:
+        """Make a workspace from `parent` and mount it. What the user should know is added to `warnings`."""
+        self.backend.check_usable()
+        root = self.lineage.root_of(parent)
+        if len(self.lineage.line(parent)) > MAX_DEPTH:
+            raise Refused(f"workspaces nest at most {MAX_DEPTH} deep", "fork from one further up")
+        if request.follow and request.source is not None:
+            raise Refused("a follower would leave that starting point at once", "give --from or --follow")
+        # Once before the slow part, to refuse quickly.
+        self._name_and_mount_point(root, request)
+        id = new_id()
+        # Out of order, but nobody else knows the new id yet.
+        async with self.locks.lock(id):
+            # A generation may be the root's, whose repositories only a scan can list.
+            if request.source is not None:
+                await self.capturer.tree_if_readable(root.id)
+            async with self.locks.lock(parent.id):
+                start = await self.starter.find(parent.id, request)
+                reach("fork.scanned")
+                async with self.locks.lock(NAMES):
+                    workspace = replace(
+                        self._draft(id, start, request), owner=owner, trial=trial, agent=agent
+                    )
+                    if start.revision or request.keep_all:
+                        # If this mountd dies, the next one discards it.
+                        workspace = replace(workspace, ready=False, owner=owner_of(os.getpid()))
+                    workspace = await self._register(workspace, start, warnings)
+            reach("fork.saved")
+            try:
+                await self.backend.mount(workspace)
+                reach("fork.mounted")
+                if request.keep_all:
+                    await self.roots.keep_all(root)
+                if start.revision:
+                    workspace = await self.starter.check_out(id, start.revision)
+                if not workspace.ready:
+                    workspace = replace(workspace, ready=True, owner=owner)
+                    await self._commit(workspace, warnings)
+            except Exception:
+                # A fork that fails leaves its name free.
+                await self.backend.unmount(workspace, even_if_busy=True)
+                change = self.transactions.begin(replace(workspace, trashed=0.0))
+                if call := current_call():
+                    change.put(ANSWERS, call.id, None)
+                await change.commit(even_if_full=True)
+                raise
+        self.nursery.start_soon(self._flush_repositories, id)
+        if isinstance(parent, Root):
+            self.roots.keep_in_background(parent)
+        return workspace
+
+    def _draft(self, id: str, start: Start, request: Fork) -> Workspace:
+        root = self.lineage.root_of(start.parent)
+        name, path = self._name_and_mount_point(root, request)
+        # Work that comes from an earlier directory at this path must not be merged into a later one.
+        if isinstance(start.origin, Workspace):
+            identities = start.origin.root_identities
+        else:
+            identities = {prefix: directory_identity(path) for prefix, path in root.layout.items()}
+        return Workspace(
+            id=id,
+            name=name,
+            root=root.id,
+            parent=start.parent.id,
+            root_identities=identities,
+            created=time.time(),
+            path=path,
+            made_mount_point=request.at is None or not os.path.exists(path),
+            allow_other=request.allow_other or load_settings().allow_other,
+            base=start.base,
+            tree=start.tree,
+            follow=request.follow,
+        )
+
+    async def _register(self, workspace: Workspace, start: Start, warnings: list[str]) -> Workspace:
+        await trio.to_thread.run_sync(_make_scratch_directory, self.home.workspace(workspace.id))
+        try:
+            workspace, more = await trio.to_thread.run_sync(self.starter.furnish, start, workspace)
+        except GitAtWork:
+            await trio.to_thread.run_sync(shutil.rmtree, self.home.workspace(workspace.id))
+            raise
+        warnings += more
+        reach("fork.furnished")
+        check_deadline()
+        await self._commit(workspace, warnings, start.parent)
+        return workspace
+
+    def describe(self, workspace: Workspace, warnings: list[str]) -> Forked:
+        root, (generation, _) = self.lineage.root_of(workspace), generation_of(workspace)
+        mount, roots = as_path(workspace.path), [as_path(path) for path in root.layout.values()]
+        state = state_of(self.backend, workspace)
+        return Forked(
+            workspace.id, workspace.name, mount, state, as_path(root.path), roots, generation, warnings
+        )
+
+    async def _commit(self, workspace: Workspace, warnings: list[str], *also: Place) -> None:
+        change = self.transactions.begin(*also, workspace)
+        if workspace.ready:
+            change.log(workspace, "fork")
+        if not workspace.is_scaffolding:
+            change.answer(self.describe(workspace, warnings), workspace.id)
+        await change.commit()
+
+    def _name_and_mount_point(self, root: Root, request: Fork) -> tuple[str, bytes]:
+        workspaces, roots = self.lineage.workspaces(), {each.id for each in self.lineage.sharing(root)}
+        if len(workspaces) >= MAX_WORKSPACES:
+            raise Refused(f"there are {MAX_WORKSPACES:,} workspaces, which is the limit", "discard some")
+        taken = {each.name for each in workspaces if each.root in roots}
+        if request.name is None:
+            taken.update(self.lineage.damaged.values())
+            name = next(name for number in count(1) if (name := f"agent-{number}") not in taken)
+        else:
+            name = bare_name(request.name)
+            check_name(name)
+        self.lineage.check_undamaged(name)
+        if name in taken:
+            raise Refused(
+                f"there is already a workspace named {name}",
+                f"choose another name, or run `cowfs discard {name}`",
+            )
+        path = os.fsencode(request.at) if request.at else default_mount_point(self.home, root, name)
+        check_mount_point(self.home, self.lineage, root, path, chosen=request.at is not None)
+        return name, path
+
+    async def _flush_repositories(self, id: str) -> None:
+        """Make new repositories durable. The answer need not wait, since they have no work yet."""
+        with suppress(OSError):
+            await trio.to_thread.run_sync(self.repositories.flush, id)
+
+
+def _make_scratch_directory(path: str) -> None:
+    os.mkdir(path)
+    make_durable(os.path.dirname(path))

@@ -1,0 +1,115 @@
+"""Mounting a workspace again, and taking it down with all that was written captured."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+
+import trio
+from msgspec.structs import replace
+
+from cowfs.errors import Refused
+from cowfs.home import Home
+from cowfs.paths import show
+from cowfs.system import mounting
+from mountd.backends.interface import Backend
+from mountd.state.calls import logging_failure
+from mountd.state.leases import Leases
+from mountd.state.lineage import Lineage
+from mountd.state.locks import Locks
+from mountd.state.records import Workspace
+from mountd.state.runs import Runs
+from mountd.state.transaction import Transactions
+from mountd.workspaces.capturing import Capturer
+from mountd.workspaces.finishing import Finisher
+from mountd.workspaces.mount_points import check_mount_point
+from mountd.workspaces.running import Runner
+from mountd.workspaces.starting import Starter
+
+
+@dataclass
+class Mounter:
+    home: Home
+    lineage: Lineage
+    locks: Locks
+    leases: Leases
+    runs: Runs
+    transactions: Transactions
+    backend: Backend
+    finisher: Finisher
+    capturer: Capturer
+    runner: Runner
+    starter: Starter
+
+    async def mount(self, id: str, at: bytes | None = None) -> Workspace:
+        """Serve a workspace, at its old path unless `at` gives another."""
+        async with self.locks.lock(id):
+            before = await self.backend.revive(id)
+            path = at or before.path
+            if self.backend.is_mounted(before):
+                if path != before.path:
+                    raise Refused(
+                        f"{before.name} is already mounted at {show(before.path)}",
+                        f"run `cowfs unmount {before.name}` first",
+                    )
+                return before
+            check_mount_point(
+                self.home,
+                self.lineage,
+                self.lineage.root_of(before),
+                path,
+                chosen=path != before.path,
+                own=id,
+            )
+            if path != before.path:
+                before = await self.capturer.workspace(id)
+            made = not os.path.exists(path) or (path == before.path and before.made_mount_point)
+            workspace = replace(before, path=path, made_mount_point=made, mounted=True)
+            workspace, _ = await trio.to_thread.run_sync(self.starter.relocated, workspace, before.layout)
+            await self.transactions.save(workspace)
+            try:
+                await self.backend.mount(workspace)
+            except Exception:
+                await self.backend.unmount(workspace, even_if_busy=True)
+                await self.transactions.save(before)
+                raise
+            await self.finisher.recover(workspace, tidy=True)
+            return workspace
+
+    async def unmount(self, id: str, *, even_if_busy: bool) -> Workspace:
+        """Stop serving a workspace until someone mounts it again."""
+        async with self.locks.lock(id):
+            workspace = replace(await self.take_down(id, even_if_busy=even_if_busy), mounted=False)
+            await self.transactions.save(workspace, even_if_full=True)
+            return workspace
+
+    async def take_down(self, id: str, *, even_if_busy: bool, captured: bool = False) -> Workspace:
+        """Stop serving a workspace, whose lock the caller has. Its record still says that it is mounted."""
+        workspace = self.lineage.workspace(id)
+        # While it is mounted, for the pages of shared mappings; and again for what came in meanwhile.
+        if self.backend.is_mounted(workspace) and not captured:
+            workspace = await self.capturer.if_possible(id)
+        try:
+            await self.backend.unmount(workspace, even_if_busy=even_if_busy)
+        except mounting.Busy:
+            raise Refused(
+                f"{workspace.name} is in use: a process has its directory or an open file there",
+                f"leave {show(workspace.path)} and close its files, or add --force",
+            ) from None
+        return await self.capturer.if_possible(id)
+
+    async def take_all_down(self, *, upgrading: bool) -> None:
+        """Take every mount down before mountd ends. For an upgrade, a mount that is in use stays up."""
+
+        async def stop(workspace: Workspace) -> None:
+            with logging_failure(f"unmount {workspace.name}"):
+                for record in self.runs.of({workspace.id}):
+                    await self.runner.cancel(record.run.id)
+                async with self.locks.lock(workspace.id):
+                    with suppress(Refused):
+                        await self.take_down(workspace.id, even_if_busy=not upgrading)
+
+        async with trio.open_nursery() as nursery:
+            for workspace in self.lineage.workspaces():
+                if workspace.mounted and not (upgrading and self.leases.on(workspace.id)):
+                    nursery.start_soon(stop, workspace)
+        self.backend.close()
