@@ -1,4 +1,4 @@
-"""The one applier: verify the target, and once the decision is recorded, only roll forward."""
+"""Carrying out a plan: verify the target, and once the decision is recorded, only roll forward."""
 
 import errno
 import os
@@ -34,7 +34,7 @@ class Decision(Struct, array_like=True, frozen=True):
     operation: str
     staging: bytes
     steps: list[Step]
-    # By step. A swap leaves another inode under the staged name, which tells that it is done.
+    # The inode staged for each step. Another inode under the staged name means that the swap is done.
     staged_inodes: list[int]
 
 
@@ -46,7 +46,7 @@ class Moved(Exception):
 
 
 def entries_to_stage(steps: Sequence[Step]) -> dict[bytes, Entry]:
-    """By staged name, with the present time so that builds notice them. Hard links share a `link`."""
+    """The steps' new entries by staged name, dated now so that builds notice. Hard links share `link`."""
     now = time.time_ns()
     staged = {}
     links: dict[object, int] = {}
@@ -69,7 +69,7 @@ def verify(
 ) -> Decision:
     """Check everything that could stop the plan halfway. Raises Moved or Refused.
 
-    A provider has `checked` some steps already, and gives their staged inodes.
+    `checked` gives the staged inode of each step that a provider has checked already, by number.
     """
     left = [step for number, step in enumerate(steps) if number not in checked]
     with closing(Directory(target)) as top, opened(staging, OPEN_DIRECTORY, top.fd) as stage:
@@ -83,7 +83,7 @@ def verify(
                 moved += [directory, *ancestors(directory)]
         if moved:
             raise Moved(moved)
-        # Its later writes would go to the displaced file, which is deleted.
+        # A writer's later writes would go to the displaced file, which is deleted.
         if busy := [step.path for step in left if _has_a_writer(top, step)]:
             raise Moved(busy)
         _prime(top, staging, len(left), len(steps))
@@ -96,7 +96,7 @@ def verify(
 
 
 def _prime(top: Directory, staging: bytes, wanted: int, staged: int) -> None:
-    """In a mount, one listing tells the kernel what would take a request for each file."""
+    """List the staging directory if nearly all is wanted: in a mount, that saves a request for each file."""
     if 10 * wanted > 9 * staged:
         os.listdir(join(top.path, staging))
 
@@ -119,7 +119,7 @@ def _has_a_writer(top: Directory, step: Step) -> bool:
 
 
 def _unchanged(entry: Entry, found: os.stat_result) -> bool:
-    # Not ctime, which our own rename changes. A mount keeps only the low bits of an inode.
+    # ctime is left out, since our own rename changes it. A mount retains only an inode's low bits.
     return (entry.mode, entry.size, entry.mtime) == (
         found.st_mode,
         found.st_size,
@@ -142,7 +142,7 @@ def _check_writable(top: Directory, directory: bytes) -> None:
 
 
 def roll_forward(target: bytes, decision: Decision, done: Container[int] = ()) -> list[bytes]:
-    """Finish the plan; safe to repeat. Returns where it put what someone else wrote meanwhile."""
+    """Finish the plan; safe to repeat. Returns the paths where others' concurrent writes were set aside."""
     set_aside = []
     left = [(number, step) for number, step in enumerate(decision.steps) if number not in done]
     with closing(Directory(target)) as top, ExitStack() as stack:
@@ -175,7 +175,7 @@ class Shortfall(NamedTuple):
 
     # The numbers of the steps that have yet to be made.
     missing: list[int]
-    # Paths that someone else has written, of which nothing tells whether their step was made first.
+    # Paths that someone else has written, so that it cannot be told whether their step was made.
     doubtful: list[bytes]
 
 
@@ -199,7 +199,7 @@ def shortfall(target: bytes, decision: Decision, done: Container[int] = ()) -> S
 
 
 def staged_inodes(staging: bytes, names: Iterable[bytes]) -> dict[int, int]:
-    """By the number of its step, the inode of each of those files that is waiting there."""
+    """The inode of each of `names` that is still in the staging directory, by the number of its step."""
     with suppress(FileNotFoundError), opened(staging, OPEN_DIRECTORY) as stage:
         return {int(name): found.st_ino for name in names if (found := _lstat(stage, name))}
     return {}
@@ -227,7 +227,7 @@ def _put(top: Directory, stage: int, staged: bytes, step: Step, inode: int) -> N
             if found is None:
                 rename(stage, staged, parent, name, RENAME_NOREPLACE)
             elif S_ISDIR(found.st_mode) and S_ISDIR(waiting.st_mode):
-                # One that a provider has filled is set aside.
+                # If a provider has filled the staged directory, this fails and it is set aside.
                 with suppress(OSError):
                     os.rmdir(staged, dir_fd=stage)
             else:

@@ -1,4 +1,4 @@
-"""The reserved directory where new files wait, and where displaced ones land."""
+"""The staging directory, where a plan's new files wait and the files that they displace land."""
 
 import errno
 import os
@@ -14,14 +14,14 @@ from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry
 
 RESERVE = b"/reserve"
-# It sorts before the staged files, and shows that nobody has cleaned the directory out.
+# This file sorts before the staged ones, so its presence shows that nobody has cleaned them out.
 MARK = b"/.gitignore"
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 def staging_names(target_id: str) -> tuple[bytes, bytes]:
     """The directory that a plan is staged in, and the one for what has to be staged again."""
-    # The id keeps two homes that share a root out of each other's way.
+    # With the id in the name, two state directories that share a root do not collide.
     name = STAGING + target_id.encode()
     return name, name + b"-again"
 
@@ -29,7 +29,7 @@ def staging_names(target_id: str) -> tuple[bytes, bytes]:
 def remove_staging(staging: bytes) -> None:
     with suppress(FileNotFoundError):
         try:
-            # A provider removes all that is in it too.
+            # In a mount, this removes the directory's contents too.
             os.rmdir(staging)
         except OSError:
             shutil.rmtree(staging)
@@ -39,7 +39,7 @@ def create_staging(staging: bytes) -> None:
     remove_staging(staging)
     os.mkdir(staging, 0o700)
     with opened(staging) as fd:
-        # So that `git add -A` at the wrong moment does not pick it up.
+        # Ignore everything, so that `git add -A` at the wrong moment picks up no staged file.
         with opened(b".gitignore", _CREATE, fd) as file:
             os.write(file, b"*\n")
         os.mkdir(b"probe", dir_fd=fd)
@@ -56,7 +56,7 @@ def create_staging(staging: bytes) -> None:
 
 
 def stage_copies(contents: Contents, staging: bytes, entries: Mapping[bytes, Entry]) -> None:
-    """Write the entries out in full. A provider does the same by reference."""
+    """Write full copies of `entries` into `staging`. A provider stages by reference instead."""
     first_names: dict[int, bytes] = {}
     with opened(staging) as directory:
         for name, entry in entries.items():
@@ -80,7 +80,7 @@ def stage_copies(contents: Contents, staging: bytes, entries: Mapping[bytes, Ent
 
 
 def reserve_for_names(staging: bytes, steps: Sequence[Step]) -> None:
-    """A new name can make its directory grow, and by then the plan must not fail."""
+    """Reserve disk space for the plan's new names: directories may grow once the plan must not fail."""
     added = [step.path for step in steps if step.old is None]
     if size := 1024 * len(added) + 16384 * len({split(path)[0] for path in added}):
         with opened(staging + RESERVE, _CREATE) as fd:
