@@ -11,7 +11,7 @@ from cowfs.protocol.results import Agent
 
 EXAMPLE = "cowfs agents"
 _NAMED = 3
-# Deeper down, a number takes the place of the indentation.
+# Past this depth, a number replaces further indentation.
 _INDENTED = 12
 _COLOURS = {"mounted": "32", "busy": "33", "conflicted": "31", "unmounted": "2"}
 

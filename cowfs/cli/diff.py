@@ -11,7 +11,7 @@ import cowfs
 from cowfs.cli.output import Output, change_lines
 
 EXAMPLE = "cowfs diff try --stat -- src"
-# A terminal would act on these. Tab and the line ends are harmless.
+# Control characters that a terminal would act on. Tab and the line ends are harmless.
 _CONTROL = rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\r(?!\n)"
 
 

@@ -41,7 +41,7 @@ def run(arguments: Namespace, out: Output) -> int:
         id = workspace.detach(arguments.rest, timeout=arguments.timeout, **options)
         out.result({"run": id}, [id])
         return 0
-    # First, so that a mountd started now does not inherit the mask.
+    # Reach mountd before blocking signals, so that one started now does not inherit the mask.
     workspace.locate()
     awaited = _FORWARDED | {signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)

@@ -19,7 +19,7 @@ from cowfs.cli.output import Output, conflict_lines, count
 
 EXAMPLE = "cowfs git merge agents/try"
 TAKES_ALL_WORDS = True
-# They mean nothing here, since no commit is made.
+# Options of `git merge` that mean nothing here, since no commit is made.
 _HARMLESS = ("--no-edit", "--no-commit", "--no-ff", "--squash", "-q", "--quiet")
 
 

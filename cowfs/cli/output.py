@@ -17,11 +17,11 @@ _PROGRESS_DELAY = 0.7
 class Output:
     def __init__(self, *, json: bool) -> None:
         self.json = json
-        # For a command whose other exit codes are not its own.
+        # The exit code for a failure of cowfs, in a command that passes on another program's codes.
         self.failure_code: int | None = None
 
     def result(self, document: object, lines: Iterable[str] = ()) -> None:
-        """The document under --json, else the lines."""
+        """Print the command's result: `document` under --json, else `lines`."""
         if self.json:
             import json
 
@@ -67,7 +67,7 @@ class Output:
 
     @contextmanager
     def progress(self, text: str) -> Iterator[Callable[[], None]]:
-        """On a terminal, a spinner once the wait is long enough to notice. Gives a way to end it early."""
+        """On a terminal, show a spinner once the wait is noticeable. Yields a function that stops it."""
         if not sys.stderr.isatty():
             yield lambda: None
             return

@@ -75,7 +75,7 @@ def _branch(workspace: cowfs.Workspace, arguments: Namespace, out: Output) -> No
 
 
 def asking(publish: Callable[[], Published], out: Output) -> Published:
-    """A person at a terminal is asked about a hold."""
+    """Call `publish`. If it is held and a person is at the terminal, ask for approval and retry."""
     try:
         return publish()
     except cowfs.Held as held:

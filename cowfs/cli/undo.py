@@ -15,7 +15,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, out: Output) -> None:
-    # The last one may be another agent's.
+    # The root's last operation may be another agent's.
     if arguments.operation is None and not at_a_terminal():
         raise cowfs.Refused("no operation was named", "give the id that it printed; `cowfs log` has it too")
     with out.progress("undoing"):
