@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 _ATTEMPTS = 12
 _PAUSE = 0.02
-# For mountd's own answer that the deadline has passed, or for finishing what it had decided.
+# Seconds past the deadline in which mountd can report the timeout, or finish what it had decided.
 _GRACE = 2
 # Whether mountd has compared its code with this process's.
 _introduced = False
@@ -34,7 +34,7 @@ class NotRunning(Exception):
 
 
 class _Forbidden(Exception):
-    """By a sandbox."""
+    """A sandbox forbids connecting to mountd's socket."""
 
 
 def call(home: Home, request: Request[T], *, start: bool = True) -> T:
@@ -50,7 +50,7 @@ def call(home: Home, request: Request[T], *, start: bool = True) -> T:
         raise wire.too_large()
     timeout = request.address.timeout if isinstance(request, Addressed) else None
     envelope = wire.Envelope(os.urandom(12).hex(), encoded, timeout and time.time() + timeout)
-    # Only a client that could start another mountd has this one make way.
+    # Only a client that could start another mountd may ask the running one to make way.
     if start and not _introduced and INSIDE_EXEC not in os.environ:
         envelope.code, envelope.limits = Path(INSTALLED), hard_limits()
     for _ in range(_ATTEMPTS):
@@ -67,7 +67,7 @@ def call(home: Home, request: Request[T], *, start: bool = True) -> T:
                 "mountd did not answer by the deadline", "`cowfs log` shows whether it did the work"
             ) from None
         except ConnectionError:
-            # By the id, the next mountd knows whether the request has run.
+            # Retrying is safe: from the envelope's id, the next mountd knows whether the request has run.
             time.sleep(_PAUSE)
     raise Fault(
         "mountd does not stay up",
@@ -86,7 +86,7 @@ def _exchange(home: Home, message: bytes, timeout: float | None) -> bytes:
         connection.settimeout(timeout)
         connection.sendall(message, socket.MSG_NOSIGNAL)
         size = int.from_bytes(replies.read(wire.HEADER_SIZE))
-        # To the end, which after `daemon stop` comes when mountd has gone.
+        # Read to the end of the stream, which after `daemon stop` comes only when mountd has gone.
         body = replies.read()
     if not size or len(body) < size:
         raise ConnectionResetError
@@ -119,10 +119,10 @@ def _unusable(home: Home, error: OSError) -> Refused:
 def _start(home: Home, request: Request[T]) -> None:
     import subprocess
 
-    # It would take the workspace for the root, and could not mount.
+    # A mountd started under `exec` would take the workspace for the root, and could not mount.
     if os.environ.get(INSIDE_EXEC) == home.path:
         raise Refused("mountd cannot be reached from inside this `cowfs exec`", "run the command outside it")
-    # Before the state directory is made, since it might be made inside the root.
+    # Check the root before the state directory is made, since that might be made inside it.
     if isinstance(request, Addressed) and not os.path.exists(home.store):
         directory, explicit = os.fsencode(request.address.directory), request.address.is_root
         check_root(directory if explicit else top_level(directory), home, explicit=explicit)
@@ -139,7 +139,7 @@ def _start(home: Home, request: Request[T]) -> None:
                 pass
             report = subprocess.run(
                 [sys.executable, "-P", "-m", "mountd", home.path, *repair],
-                # It holds the lock until it listens, even if we are killed meanwhile.
+                # mountd has the lock until it listens, even if we are killed meanwhile.
                 stdin=lock,
                 stdout=subprocess.PIPE,
                 stderr=log,
