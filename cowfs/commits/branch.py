@@ -26,7 +26,7 @@ def build(
     changed: set[bytes],
     identity: Mapping[str, str],
 ) -> Stripped:
-    """The commits without the inherited edits, and one more for what `git commit -a` would add.
+    """Build the branch: the commits minus inherited edits, and one more as by `git commit -a`.
 
     `changed` are the source files that differ from the inherited ones. `identity` has the caller's
     variables that name an author or committer.
@@ -35,7 +35,7 @@ def build(
     head, start = private.head().commit, objects.tree_of(inheritance.commit)
     tip, conflicts = strip(objects, inheritance, head)
     committed, hidden = objects.diff(start, objects.tree_of(head)), _hidden(inheritance, tree)
-    # Those for which the commit, and not a working file, says what they are.
+    # Submodules, whose state comes from the commit and not from a working file.
     gitlinks = {p: sides[1] for p, sides in committed.items() if any(s and s.mode == GITLINK for s in sides)}
     at_the_start = private.blobs(start, changed & hidden.keys())
     staged = {
@@ -54,7 +54,7 @@ def build(
 
 
 def _hidden(inheritance: Inheritance, tree: Entry) -> dict[bytes, Blob]:
-    """What the index has for the files that git is told not to look at."""
+    """The index's blob for each file that is marked --skip-worktree or --assume-unchanged."""
     private, trees = inheritance.private, inheritance.differ.trees
     is_sparse = private.settings.flag(b"core.sparsecheckout")
     return {
@@ -103,7 +103,7 @@ def deliver(
 ) -> None:
     """Copy the objects that the parent lacks, then move `ref` from `old` to `tip`."""
     known = parent.run("for-each-ref", "--format=^%(objectname)")
-    # Its refs may have moved on since the pool was filled.
+    # The parent's refs may have moved on since the pool was filled, to objects that we lack.
     present = objects.run("cat-file", "--batch-check=^%(objectname)", data=known.replace(b"^", b""))
     revisions = b"\n".join([tip, *(line for line in present.splitlines() if line.startswith(b"^")), b""])
     pack = objects.run("pack-objects", "-q", "--revs", "--stdout", "--missing=allow-any", data=revisions)
@@ -112,7 +112,7 @@ def deliver(
     try:
         parent.run("index-pack", "--stdin", data=pack)
     except program.GitFailed as error:
-        # On a full disk, what git leaves would keep it full.
+        # On a full disk, git's temporary files would leave it full.
         for path in set(glob.glob(temporary)) - others:
             os.unlink(path)
         raise Refused(

@@ -13,12 +13,12 @@ from cowfs.git.private import BASE_INDEX
 from cowfs.git.program import GitFailed
 from cowfs.system.linux import make_durable
 
-# The tags of `git ls-files -v` that show each.
+# For each mark of `git update-index`, the tags with which `git ls-files -v` shows it.
 _MARKS = {"assume-unchanged": (b"h", b"s"), "skip-worktree": (b"S", b"s")}
 
 
 def _scratch_copy(objects: Objects, git_dir: bytes, name: bytes) -> bytes:
-    """Commands that read an index may also rewrite it."""
+    """Copy the index `name` and return the copy's path, since git may rewrite an index that it reads."""
     scratch = os.fsencode(objects.git_dir)
     with suppress(FileNotFoundError):
         os.unlink(scratch + b"/index")
@@ -29,14 +29,14 @@ def _scratch_copy(objects: Objects, git_dir: bytes, name: bytes) -> bytes:
 
 
 def are_equal(one: bytes, other: bytes) -> bool:
-    """Much quicker than asking git for their trees."""
+    """Whether two index files have the same bytes. Much quicker than asking git for their trees."""
     with suppress(FileNotFoundError), open(one, "rb") as first, open(other, "rb") as second:
         return first.read() == second.read()
     return False
 
 
 def tree_of(objects: Objects, git_dir: bytes, name: bytes) -> bytes | None:
-    """None if it has unmerged entries."""
+    """The id of the tree that the index `name` describes, or None if it has unmerged entries."""
     try:
         return objects.run("write-tree", "--missing-ok", index=_scratch_copy(objects, git_dir, name)).strip()
     except GitFailed:
@@ -46,7 +46,7 @@ def tree_of(objects: Objects, git_dir: bytes, name: bytes) -> bytes | None:
 def derive(
     objects: Objects, git_dir: bytes, source: bytes, target: bytes, reset_to: bytes | None, edits: Edits
 ) -> None:
-    """A copy of the index `source`, with its flags and stat data, and with `edits`."""
+    """Write the index `target`: `source`, with its flags and stat data, after `reset_to` and `edits`."""
     if not edits and not reset_to:
         link(git_dir, source, target)
         return
@@ -89,7 +89,7 @@ class Row(Struct, array_like=True, frozen=True):
 
     mode: bytes
     id: bytes
-    # As `git ls-files -v` shows it.
+    # The letter with which `git ls-files -v` shows the entry.
     tag: bytes
 
 
@@ -100,7 +100,7 @@ def put_in_conflict(
     target: bytes,
     stages: Mapping[bytes, Sequence[Blob | None]],
 ) -> dict[bytes, Row | None]:
-    """Copy an index, with the three versions of each of those paths. Returns the rows that they had."""
+    """Copy the index `source` to `target`, with `stages` as conflicts. Returns those paths' old rows."""
     index = _scratch_copy(objects, git_dir, source)
     written, before = os.stat(index).st_mtime_ns if os.path.exists(index) else 0, _rows(objects, index)
     lines = [_removal(objects, stages)]
@@ -112,7 +112,7 @@ def put_in_conflict(
 
 
 def end_conflict(objects: Objects, git_dir: bytes, earlier: Mapping[bytes, Row | None]) -> None:
-    """Give their `earlier` rows back to those paths that the user has not staged. git is shut out."""
+    """Put back the `earlier` row of each path that is still unmerged. The caller has shut git out."""
     index = _scratch_copy(objects, git_dir, b"index")
     left = {p: earlier[p] for p, row in _rows(objects, index).items() if p in earlier and row.tag in b"Mm"}
     if not left:
@@ -136,17 +136,17 @@ def _rows(objects: Objects, index: bytes) -> dict[bytes, Row]:
 
 
 def _removal(objects: Objects, paths: Iterable[bytes]) -> bytes:
-    """The lines that take every stage of those paths out of an index."""
+    """The lines for `update-index --index-info` that take every stage of `paths` out of an index."""
     nothing = b"0" * len(objects.tree_of(None))
     return b"".join(b"0 %s\t%s\0" % (nothing, path) for path in paths)
 
 
 def _save(index: bytes, target: bytes, written: int) -> None:
-    # It may be another name of the base's index.
+    # The target may be a hard link to the base's index, which must not be overwritten.
     with suppress(FileNotFoundError):
         os.unlink(target)
     shutil.copyfile(index, target)
-    # Entries that were too new to trust must stay so.
+    # With the old mtime, entries that were too new for git to trust stay so.
     os.utime(target, ns=(written, written))
 
 
@@ -156,7 +156,7 @@ def link(git_dir: bytes, source: bytes, target: bytes) -> None:
 
 
 def install(git_dir: bytes, source: bytes, name: bytes) -> None:
-    """Make the index `source` take the place of `name` in one step. The caller has shut git out."""
+    """Replace the index `name` with `source` in one step. The caller has shut git out."""
     wanted, target, new = (git_dir + b"/" + each for each in (source, name, b"cowfs-installing"))
     with suppress(FileNotFoundError):
         os.unlink(new)
@@ -169,7 +169,7 @@ def install(git_dir: bytes, source: bytes, name: bytes) -> None:
 
 
 def tidy(git_dir: bytes, needed: Collection[bytes] = ()) -> None:
-    """Remove the indexes that moves were made of."""
+    """Remove the index files that were prepared for moves of HEAD, except the `needed` ones."""
     for name in glob.glob(b"cowfs-*", root_dir=git_dir):
         if name != BASE_INDEX and name not in needed:
             os.unlink(git_dir + b"/" + name)

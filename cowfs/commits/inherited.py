@@ -1,6 +1,6 @@
 """Taking the edits that were uncommitted in the parent out of a workspace's commits.
 
-Taking one out is a merge: from the inherited files, one side goes back to the starting commit.
+Taking them out is a merge: from the inherited files, one side goes back to the starting commit.
 """
 
 import os
@@ -23,7 +23,7 @@ class Inheritance(NamedTuple):
 
     differ: Differ
     private: Repository
-    # The root's repository at the same place, whose filters alone may run.
+    # The root's repository at the same path. Only its filters may run.
     root: Repository | None
     commit: bytes | None
     files: Entry | None
@@ -61,7 +61,7 @@ class Inheritance(NamedTuple):
         return blobs
 
     def _modes(self, files: dict[bytes, Entry]) -> dict[bytes, bytes]:
-        """Under `core.fileMode=false` or `core.symlinks=false`, git keeps the mode that its index has."""
+        """Each file's git mode. With `core.fileMode` or `core.symlinks` off, git uses the index's."""
         modes, settings = (
             {path: b"%o" % entry.git_mode for path, entry in files.items()},
             self.private.settings,
@@ -94,12 +94,12 @@ class Inheritance(NamedTuple):
 
 class Stripped(NamedTuple):
     tip: bytes | None
-    # Paths where the workspace's edits build on inherited ones. The commits keep both.
+    # Paths where the workspace's edits build on inherited ones. The commits retain both.
     conflicts: set[bytes]
 
 
 def strip(objects: Objects, inheritance: Inheritance, head: bytes | None) -> Stripped:
-    """A commit with nothing inherited keeps its id, and one with nothing else is dropped."""
+    """Rewrite the commits without inherited edits. Unaffected ones retain their id; emptied ones go."""
     commits = objects.commits(head, inheritance.commit)
     if not commits:
         return Stripped(head, set())

@@ -16,7 +16,7 @@ _REMEMBERED = 200_000
 
 
 def left_out(objects: Objects, inheritance: Inheritance, tree: Entry, tip: bytes) -> list[bytes]:
-    """Files inside nested repositories do not count, nor those outside a sparse checkout."""
+    """The source files that differ in `tip`, except in nested repositories or outside a sparse checkout."""
     private = inheritance.private
     unlike = {
         path: (entry, blob) for path, entry, blob in _unlike(objects, inheritance.differ.trees, tree, tip)

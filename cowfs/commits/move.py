@@ -21,7 +21,7 @@ class Move(Struct, array_like=True, frozen=True):
     algorithm: str
     old: Position
     new: Position
-    # The parent's branch, if the workspace is on one of its own and has not touched that.
+    # The parent's branch, to move too if the workspace is on another and has not touched this one.
     follow: Head | None = None
 
     @property
@@ -32,11 +32,11 @@ class Move(Struct, array_like=True, frozen=True):
         return Move(self.git_dir, self.algorithm, self.new, self.old)
 
     def is_possible(self) -> bool:
-        """Not once a commit was made since the plan."""
+        """Whether the move can still be made, which it cannot after a commit since it was planned."""
         return self.repository.commit("HEAD") in (self.old.head.commit, self.new.head.commit)
 
     def carry_out(self) -> None:
-        """Safe to repeat. The caller holds the lock of the index."""
+        """Set the refs and install the new indexes. Safe to repeat. The caller has the index's lock."""
         private, head = self.repository, self.new.head
         update = ["update-ref", "--create-reflog", "--no-deref", "-m", "cowfs rebase"]
         for branch, commit in filter(None, (self.follow, head if head != self.old.head else None)):

@@ -24,7 +24,7 @@ class Replayed(NamedTuple):
 
 
 class _State(NamedTuple):
-    """Two trees."""
+    """The ids of a repository's two trees: HEAD's and the index's."""
 
     committed: bytes
     staged: bytes
@@ -33,7 +33,7 @@ class _State(NamedTuple):
 def plan(
     inheritance: Inheritance, base: Head, parent: Repository, pool: Pool, *, files_moved: bool
 ) -> Replayed:
-    """`base` is the parent's HEAD at the fork or last rebase."""
+    """Plan the move of HEAD and the index. `base` is the parent's HEAD at the fork or last rebase."""
     private, target, tag = inheritance.private, parent.head(), os.urandom(4).hex().encode()
     git_dir, where, own = private.git_dir, show(private.work_tree), private.head()
     old, old_base, new, new_base = (b"cowfs-%s-%d" % (tag, number) for number in range(4))
@@ -65,7 +65,7 @@ def plan(
         if not objects.is_ancestor(base.commit, own.commit):
             warning = f"HEAD stays in {where}: it does not build on the commit that it was forked at"
             return Replayed(None, Head(target.branch, base.commit), [warning] * parent_moved)
-        # Now, since after the rebase nothing says any more what was inherited before it.
+        # Strip now, since after the rebase nothing says any more what was inherited before it.
         tip = strip(objects, inheritance, own.commit).tip
         if tip == own.commit and not parent_moved:
             return Replayed(None, base, [])
@@ -88,7 +88,7 @@ def plan(
 
 
 def _branches(private: Repository, own: Head, base: Head, target: Head) -> tuple[bytes | None, Head | None]:
-    """The branch to be on, and the parent's branch if that is another one and may be moved too."""
+    """The branch to be on after the rebase, and the parent's if that is another and may be moved too."""
     branch = target.branch if own.branch == base.branch else own.branch
     if target.branch is None or target.branch == own.branch:
         return branch, None
@@ -118,7 +118,7 @@ def _replay(
             "where it clashed with the parent: commit that file again, if you have not"
             for path in clashes
         ]
-        # Like git, drop a commit that the parent already has, and keep one that was made empty.
+        # Like git, drop a commit that the parent already has, but not one that was empty all along.
         if merged != tree or clashes or before == commit.tree:
             tip, tree = objects.rewrite(commit, merged, [tip] if tip else []), merged
     return tip, warnings
@@ -127,7 +127,7 @@ def _replay(
 def _restage(
     objects: Objects, head: bytes, base: _State, theirs: _State, ours: _State
 ) -> tuple[bytes, list[str]]:
-    """The new HEAD, with what the parent has staged now and what the workspace staged or unstaged."""
+    """The new index's tree: `head`, plus what the parent has staged and the workspace staged or unstaged."""
     inherited, staged = objects.diff(*base), objects.diff(*ours)
     own = {path: sides[1] for path, sides in staged.items() if inherited.get(path) != sides}
     unstaged = inherited.keys() - staged.keys()

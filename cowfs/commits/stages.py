@@ -20,7 +20,7 @@ from cowfs.tree.entry import Entry
 def add_stages(
     inheritance: Inheritance, move: Move | None, prefix: bytes, clashes: list[Clash], trees: Sequence[Entry]
 ) -> tuple[Move | None, dict[bytes, indexes.Row | None]]:
-    """The move with those conflicts in its index, and the rows that their paths would have had.
+    """Return `move` with `clashes` as conflicts in its index, and the rows that those replace.
 
     `trees` are the base, the workspace and its parent. The repository is at `prefix` in them.
     """
