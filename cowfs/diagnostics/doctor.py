@@ -73,7 +73,7 @@ def _fuse(home: Home) -> Finding:
 
 
 def _namespaces(home: Home) -> Finding:
-    # Only `exec` needs them.
+    # Only `exec` needs namespaces, so this warns at worst.
     try:
         tried = subprocess.run(["bwrap", "--dev-bind", "/", "/", "true"], capture_output=True)
         problem = no_namespace(tried.stderr) if tried.returncode else None
@@ -110,7 +110,7 @@ def _disk(home: Home) -> Finding:
 
 
 def _running(home: Home) -> Daemon:
-    """Like any command, this brings back the mounts of a state directory in use."""
+    """mountd's status. As any command does, this starts it if the state directory is in use."""
     return api.start_daemon(home.path) if os.path.exists(home.store) else api.daemon_status(home.path)
 
 

@@ -1,4 +1,4 @@
-"""The record that `cowfs qualify` leaves, and what makes it count."""
+"""The receipt that `cowfs qualify` writes, and what makes it valid."""
 
 import os
 import platform
@@ -11,7 +11,7 @@ from cowfs.paths import show
 
 SCHEMA = "cowfs-qualification-1"
 _MAX_BYTES = 1 << 20
-# Each is a case, and a label of coverage once that case has passed.
+# The names of the cases. A receipt's `coverage` lists those that passed.
 CASES = (
     "create-read-write",
     "atomic-save",
