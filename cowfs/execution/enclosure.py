@@ -19,7 +19,7 @@ class Options(NamedTuple):
 
 
 def start_directory(enclosure: Enclosure, options: Options) -> Path:
-    """By default in the mount, because a daemon such as Docker resolves $PWD outside our namespace."""
+    """Where the command starts: by default in the mount, as Docker resolves $PWD outside our namespace."""
     start = enclosure.mount / enclosure.subdirectory
     start = start if start.is_dir() else enclosure.mount
     if not options.same_path:
@@ -54,7 +54,7 @@ def _confined(enclosure: Enclosure, options: Options) -> list[str | Path]:
     arguments: list[str | Path] = ["--ro-bind", "/", "/", "--dev", "/dev", "--unshare-pid", "--proc", "/proc"]
     arguments += ["--unshare-ipc", "--cap-drop", "ALL", "--perms", "1777", "--tmpfs", "/tmp"]
     home = options.env.get("HOME", "/")
-    # Installed in place, cowfs itself lies outside Python's prefix.
+    # In an editable install, cowfs itself lies outside Python's prefix.
     for path in map(os.path.realpath, (home, sys.base_prefix, sys.prefix, INSTALLED)):
         if path.startswith("/tmp/"):
             arguments += ["--ro-bind-try", path, path]

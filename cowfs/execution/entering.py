@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from cowfs.home import INSIDE_EXEC
 from cowfs.paths import mentions
 
-# They would lead git to the parent's repository.
+# These variables would lead git to the parent's repository.
 GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 # The shell sets these itself.
 SHELLS_OWN = ("PWD", "OLDPWD", "_")
@@ -40,12 +40,12 @@ def binds(covers: Covers) -> list[str]:
 
 
 def exports(variables: Mapping[str, str]) -> str:
-    """A line of shell that sets those variables."""
+    """A line of shell that exports `variables`, except those whose names a shell cannot set."""
     settable = (name for name in variables if name.isascii() and name.isidentifier())
     return "; ".join(f"export {name}={shlex.quote(variables[name])}" for name in settable)
 
 
 def main(*paths: str) -> None:
-    """Print the shell commands that move this process's variables. Each ancestor is followed by its cover."""
+    """Print the exports that point variables at the mount. `paths` alternate: ancestor, cover."""
     env = {name: value for name, value in os.environ.items() if name not in SHELLS_OWN}
     os.write(1, os.fsencode(exports(moved_variables(env, dict(zip(paths[::2], paths[1::2], strict=True))))))

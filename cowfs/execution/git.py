@@ -28,7 +28,7 @@ _READING = frozenset(
     ]
 )
 _DELETING_IGNORED = frozenset(("clean", "stash"))
-# In a root they would reach the user's own repositories.
+# In a root, these verbs would reach the user's own repositories.
 _ELSEWHERE = frozenset(("clone", "submodule", "worktree"))
 
 

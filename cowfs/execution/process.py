@@ -42,7 +42,7 @@ except OSError as error:
     print("hint: name a program on the PATH, or an executable file", file=sys.stderr)
     sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
 """
-# By sysctl: the value that forbids namespaces, and what to do about it.
+# For each sysctl: the value that forbids namespaces, and what to do about it.
 _FORBIDDING = {
     "kernel.unprivileged_userns_clone": ("0", "run `sudo sysctl -w {}=1`"),
     "user.max_user_namespaces": ("0", "run `sudo sysctl -w {}=15000`"),
@@ -83,7 +83,7 @@ def check_command(command: Sequence[str | os.PathLike[str]]) -> None:
 
 
 def _in_a_lasting_thread(start: Callable[[], subprocess.Popen[Any]]) -> subprocess.Popen[Any]:
-    """bubblewrap's --die-with-parent fires when the thread that started it ends, as a pool's does."""
+    """Call `start` in a thread that outlives the process: --die-with-parent fires when that thread ends."""
     started: SimpleQueue[subprocess.Popen[Any] | Exception] = SimpleQueue()
 
     def start_and_stay() -> None:
@@ -131,7 +131,7 @@ class Execution:
                     subprocess.Popen,
                     ["bwrap", *bubblewrap_arguments(enclosure, options), "--", *words],
                     env=environment(enclosure, options),
-                    # This keeps the mount busy, so that a discard is refused meanwhile.
+                    # This makes the mount busy, so that a discard is refused meanwhile.
                     cwd=enclosure.mount,
                     stdin=stdio[0],
                     stdout=stdio[1],
@@ -148,7 +148,7 @@ class Execution:
                 complaints.seek(0)
                 raise no_namespace(complaints.read())
             self.pid: int = struct.unpack("3i", credentials[0][2])[0]
-            # Held open, so that its number cannot pass to another namespace.
+            # The namespace stays open, so that its inode number cannot pass to another.
             self._namespace = os.open(f"/proc/{self.pid}/ns/mnt", os.O_RDONLY)
 
     def __enter__(self) -> Self:
@@ -171,7 +171,7 @@ class Execution:
                 os.kill(self.pid, number)
 
     def wait(self, timeout: float | None = None) -> Ran:
-        """After `timeout` seconds, the command is ended with all that it started."""
+        """Wait for the command to exit. After `timeout` seconds, end it and all that it started."""
         try:
             code = self._bubblewrap.wait(timeout)
         except subprocess.TimeoutExpired:

@@ -1,4 +1,4 @@
-"""The process that stays with a detached command, and keeps its output. It outlives its caller and mountd."""
+"""The runner, which watches a detached command and saves its output. It outlives its caller and mountd."""
 
 import os
 import subprocess
@@ -18,7 +18,7 @@ from cowfs.home import Home
 from cowfs.protocol import wire
 from cowfs.protocol.requests import Address
 
-# Of more output than that, the beginning and the end are kept.
+# How many bytes are saved from the beginning and from the end of a long output.
 _HEAD, _TAIL = 15 << 20, 1 << 20
 
 

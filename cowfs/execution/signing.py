@@ -13,7 +13,7 @@ _PERSON = re.compile(rb"^(author|committer) (.*?) ?<(.*)> (\d+ [+-]\d+)$", re.MU
 
 
 def sign(branch: Unsigned) -> str:
-    """Returns the new tip. A commit that is signed keeps its id, unless one before it gets a new one."""
+    """Sign a branch and return its new tip. A signed commit retains its id, unless a parent's changes."""
     base = {name: value for name, value in os.environ.items() if name not in GIT_LOCATIONS}
     base["GIT_OBJECT_DIRECTORY"] = str(branch.objects)
     signed: dict[bytes, bytes] = {}

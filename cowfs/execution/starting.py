@@ -34,5 +34,5 @@ def _finish(home: Home, run: str, code: int, timed_out: bool) -> None:
     try:
         call(home, requests.FinishRun(run, code, timed_out), start=False)
     except NotRunning:
-        # For the next mountd. Starting one would undo a `daemon stop`.
+        # Leave the exit code for the next mountd. Starting one would undo a `daemon stop`.
         Path(f"{home.run(run)}.exit").write_text(f"{code} {int(timed_out)}")
