@@ -20,7 +20,7 @@ def main() -> None:
     mountd = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    # Collections would write to every object, and so end the sharing of their pages.
+    # Garbage collections would write to every object, and so end the sharing of their pages.
     gc.freeze()
     while fds := socket.recv_fds(mountd, 1, 1)[1]:
         os.set_inheritable(fds[0], False)

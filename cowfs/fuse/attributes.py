@@ -8,7 +8,7 @@ from cowfs.overlay.nodes import Node
 
 # Every change comes through the kernel, so what it has cached never goes stale.
 _FOREVER = 10**9
-# Programs size their buffers by it, and each write is a request.
+# Programs size their buffers by the block size, and each write is a request.
 _BLOCK_SIZE = 64 << 10
 _attributes = Struct("=Q8x3Q3q3I6I4x").pack
 _entry = Struct("=Q8xQQ8x").pack

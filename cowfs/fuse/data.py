@@ -36,7 +36,7 @@ class DataHandlers(Handlers):
         return messages.written(size)
 
     def on_fallocate(self, inode: int, request: memoryview) -> bytes:
-        """Only the size: as on other copy-on-write filesystems, no space is set aside."""
+        """Grow the file if asked to. As on other copy-on-write filesystems, no space is reserved."""
         node = self.nodes[inode]
         offset, size, mode = messages.fallocate(request)
         if mode & ~_KEEP_SIZE:

@@ -1,4 +1,4 @@
-"""Any exception but FUSEError would end the mount. One failed request is one EIO and one log entry."""
+"""Turning a handler's exception into an errno and a log entry. Any but FUSEError would end the mount."""
 
 import errno
 import functools
@@ -33,7 +33,7 @@ def errno_of(error: Exception, request: str) -> int:
 
 
 def handler(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """For those that pyfuse3 calls."""
+    """Decorate a handler that pyfuse3 calls, so that it raises nothing but FUSEError."""
 
     @functools.wraps(method)
     async def guarded(*args: P.args, **kwargs: P.kwargs) -> T:

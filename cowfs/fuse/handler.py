@@ -11,7 +11,7 @@ from cowfs.tree.contents import Lost
 
 
 class Handlers(pyfuse3.Operations):
-    """open, opendir, create and flush keep pyfuse3's ENOSYS, after which the kernel stops asking."""
+    """The handlers' base. open, opendir, create and flush stay ENOSYS, so the kernel stops asking."""
 
     supports_dot_lookup = False
 
@@ -25,7 +25,7 @@ class Handlers(pyfuse3.Operations):
             raise MustWait(partial(self.keep, node))
 
     async def keep(self, node: Node) -> None:
-        """An ignored file is kept whole before the workspace builds on it."""
+        """Copy a file that only the root has into a scratch file, before the workspace builds on it."""
         overlay, content, size = self.overlay, node.entry.content, node.entry.size
         if not overlay.contents.at_risk(content):
             return

@@ -12,7 +12,7 @@ _FLOCK = struct.Struct("hhqqi4x")
 
 
 def claim(home: Home, workspace: str) -> None:
-    """For the life of this process. One that is on its way out is waited for."""
+    """Take the workspace's provider lock until this process ends. Waits for a provider that is leaving."""
     fcntl.lockf(
         os.open(f"{home.workspace(workspace)}/{LOCK_FILE}", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX
     )

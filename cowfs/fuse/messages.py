@@ -11,7 +11,7 @@ MODE, UID, GID, SIZE, ATIME, MTIME, ATIME_NOW, MTIME_NOW = 1, 2, 4, 8, 16, 32, 1
 # Where a request's body starts, and in three of them what follows the fixed fields.
 BODY, FORGETS, NEW_NAME, DATA = 40, 48, 56, 80
 
-# Its kind, number and inode.
+# A request's opcode, unique number and inode.
 header = Struct("=4xIQQ").unpack_from
 # The caller's uid and gid, then mode and device.
 mknod = Struct("=24xII8xII").unpack_from
@@ -23,7 +23,7 @@ extent = Struct("=48xQI").unpack_from
 fallocate = Struct("=48xQQI").unpack_from
 # How many references to its inode the kernel gives up.
 forget = Struct("=40xQ").unpack_from
-# Each inode, and the same.
+# In a batch: each inode, and how many references to it the kernel gives up.
 forgets = Struct("=QQ").iter_unpack
 
 # Length, minus errno, and the request's number.

@@ -13,7 +13,7 @@ from cowfs.fuse.handler import Handlers
 from cowfs.fuse.messages import ATIME, ATIME_NOW, GID, MODE, MTIME, MTIME_NOW, SIZE, UID
 from cowfs.overlay.overlay import NAME_MAX
 
-# What a tree's integers hold: the years 1678 to 2262. Like ext4, clamp to it.
+# A tree's integers cover the years 1678 to 2262. Like ext4, clamp times to that range.
 _TIME_LIMIT = (1 << 63) - 1
 _MAX_XATTR_BYTES = 64 << 10
 
@@ -24,7 +24,7 @@ def _time(seconds: int, fraction: int) -> int:
 
 class MetadataHandlers(Handlers):
     def on_getattr(self, inode: int, request: memoryview) -> bytes:
-        """The kernel asks after each change to a directory, and each read of a file."""
+        """Answer GETATTR, which the kernel sends after each change to a directory and read of a file."""
         if (node := self.nodes.get(inode)) is None:
             raise FUSEError(errno.ESTALE)
         return attributes.for_getattr(node)

@@ -116,7 +116,7 @@ class NameHandlers(Handlers):
             node = self.overlay.lookup(directory, name)
             if node is None:
                 raise FUSEError(errno.ENOENT)
-            # One that cannot be read can be renamed all the same.
+            # A file that cannot be read can be renamed all the same.
             with suppress(PermissionError):
                 await self.keep(node)
         self.overlay.rename(old, name_old, new, name_new, exchange, time_ns())

@@ -10,13 +10,13 @@ from time import monotonic
 
 import trio
 
-# It is public in trio.testing, but that imports pytest if it can.
+# This function is public in trio.testing, but that imports pytest if it can.
 from trio._core import wait_all_tasks_blocked  # type: ignore[attr-defined]
 
 # Waking a sleeping process costs more than most requests do. On a busy machine, polling costs more still.
 _SPIN = 200e-6
 _CORES = len(os.sched_getaffinity(0))
-# How long requests may hold up trio's descriptors, and its timers and other tasks.
+# How long requests may delay trio's descriptors, and its timers and other tasks.
 _LOOK = 1e-3
 _TURN = 30e-3
 
@@ -52,7 +52,7 @@ class Pacing:
         self._has_a_core = runnable <= _CORES + 1
 
     def read_soon(self, read: Callable[[memoryview], int | None], buffer: memoryview) -> int | None:
-        """The size of a request that comes before trio needs a turn."""
+        """Wait briefly for a request and read it. Returns its size, or None if trio is due first."""
         if self._has_a_core:
             deadline = monotonic() + _SPIN
             while monotonic() < deadline:
@@ -63,6 +63,6 @@ class Pacing:
         return read(buffer)
 
     async def sleep(self) -> None:
-        """Until a request comes."""
+        """Let trio run until a request comes."""
         await trio.lowlevel.wait_readable(self._device)
         await self.turn()

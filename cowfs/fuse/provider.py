@@ -61,7 +61,7 @@ class _Mount:
         contents = Contents(home, Store(home.store))
         self.overlay = Overlay(home, contents, order.workspace, order.tree, order.segment)
         self.freezer = Freezer(self.overlay)
-        # As late as can be: until the new mount is there, the path leads to the bare directory.
+        # Unmount as late as can be: until the new mount is there, the path leads to the bare directory.
         mounting.unmount(order.mount, even_if_busy=True)
         self._mount = order.mount
         self._bare = os.open(order.mount, os.O_RDONLY | os.O_DIRECTORY)
@@ -87,7 +87,7 @@ class _Mount:
             self.exit()
 
     async def stay_in_touch(self, stream: trio.SocketStream) -> None:
-        """On mountd's lasting connection. Once that ends, see that the state directory is still there."""
+        """Report waste to mountd. While no mountd is connected, exit if the state directory goes."""
         self._connections += 1
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._report_waste, stream)

@@ -28,16 +28,16 @@ from cowfs.fuse.messages import GETXATTR, header, reply
 from cowfs.fuse.pacing import Pacing
 
 T = TypeVar("T")
-# From the inode and the whole request to the body of the reply, if there is to be one.
+# A direct handler takes the inode and the whole request, and returns the reply's body, if any.
 Direct = Callable[[int, memoryview], bytes | None]
 
 _NOTIFY_INVAL_ENTRY = 3
 
-# Left on, a truncating open is never sent. Splice does not work on a socket. Nothing changes
+# With ATOMIC_O_TRUNC, a truncating open is never sent. Splice does not work on a socket. Nothing changes
 # behind the kernel, so it need not drop a file's pages when the mtime moves.
 _ATOMIC_O_TRUNC, _SPLICE, _AUTO_INVAL_DATA, _KILLPRIV = 1 << 3, 7 << 7, 1 << 12, 1 << 19
 _NEVER = _ATOMIC_O_TRUNC | _SPLICE | _AUTO_INVAL_DATA | _KILLPRIV
-# Without the second, the kernel asks for security.capability before every write.
+# Without KILLPRIV_V2, the kernel asks for security.capability before every write.
 _CACHE_SYMLINKS, _KILLPRIV_V2 = 1 << 23, 1 << 28
 _ALWAYS = _CACHE_SYMLINKS | _KILLPRIV_V2
 
@@ -49,7 +49,7 @@ _WORKERS = 16
 
 
 class MustWait(Exception):
-    """Raised by a direct handler, which is called again after `job`."""
+    """Raised by a direct handler that cannot answer yet. The relay awaits `job` and calls it again."""
 
     def __init__(self, job: Callable[[], Awaitable[object]]) -> None:
         self.job = job
@@ -78,7 +78,7 @@ class Relay:
         self.requests = 0
 
     async def serve(self, operations: pyfuse3.Operations, direct: Mapping[int, Direct]) -> None:
-        """Returns once the filesystem is unmounted."""
+        """Serve requests until the filesystem is unmounted."""
         self._direct = direct
         pyfuse3._wait_fuse_readable = self._next_request  # type: ignore[attr-defined]
         pyfuse3.init(operations, f"/dev/fd/{self._theirs}", set())
@@ -96,7 +96,7 @@ class Relay:
             self._waiting -= 1
 
     def invalidate_entry(self, directory: int, name: bytes) -> None:
-        """Never from the serving thread: the kernel waits here for requests under way."""
+        """Make the kernel forget a name. Not for the serving thread: it waits for requests under way."""
         body = struct.pack("=QII", directory, len(name), 0) + name + b"\0"
         self._send(reply(16 + len(body), _NOTIFY_INVAL_ENTRY, 0), body)
 
@@ -141,7 +141,7 @@ class Relay:
                 try:
                     self._answer(direct, unique, inode, buffer[:size])
                 except MustWait as wait:
-                    # The buffer takes the next request meanwhile.
+                    # Copy the request, since the buffer takes the next one meanwhile.
                     await self._answer_after(wait, direct, unique, inode, memoryview(bytes(buffer[:size])))
             elif opcode == GETXATTR and buffer[48:53].tobytes() != b"user.":
                 # The kernel asks for security.capability before each chown and each file's first write.
@@ -187,7 +187,7 @@ class Relay:
                 wait = again
 
     def _send(self, *parts: bytes | memoryview) -> None:
-        # The request was given up, or the mount is going away, which the next read will show.
+        # ENOENT: the request was given up. ENODEV: the mount is going away, which the next read will show.
         try:
             os.writev(self._device, parts)
         except OSError as error:
