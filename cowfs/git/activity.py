@@ -15,7 +15,7 @@ from cowfs.git.repository import Repository
 from cowfs.paths import show
 from cowfs.system.linux import device_and_inode, is_open_for_writing, opened
 
-# These change files or HEAD in several steps, and hold no lock between the steps. `clean` holds none at all.
+# These verbs change files or HEAD in steps, with no lock between the steps. `clean` takes none at all.
 _WRITING = frozenset(
     b"am apply checkout checkout-index cherry-pick clean commit merge mv pull read-tree rebase reset "
     b"restore revert rm sparse-checkout stash switch".split()
@@ -30,7 +30,7 @@ _TAKE_A_VALUE = (
     b"--attr-source",
 )
 _EDITED = ("COMMIT_EDITMSG", "MERGE_MSG", "git-rebase-todo")
-# A lock that nobody is seen to hold counts as left over once it is this old.
+# A lock that nobody is seen to have counts as left over once it is this old.
 _STALE_SECONDS = 5
 # An editor's `git status` takes the lock for a moment.
 _LOCK_TRIES, _LOCK_PAUSE = 20, 0.01
@@ -39,7 +39,7 @@ _OUR_MODE = S_ISVTX | 0o644
 
 
 class GitAtWork(Refused):
-    """Nothing was changed, and asking again may well succeed."""
+    """git is busy in a repository. Nothing was changed, and asking again may well succeed."""
 
     def __init__(self, repository: bytes, what: str) -> None:
         super().__init__(f"git is at work in {show(repository)}: {what}", "try again once it has ended")
@@ -58,7 +58,7 @@ class Command(NamedTuple):
     verb: bytes
     # The device and inode of its directory, which git makes the top of the work tree.
     directory: tuple[int, int]
-    # It waits for the user's editor, or for the very command that is asking.
+    # Whether it waits for the user's editor, or for the very cowfs command that is asking.
     is_paused: bool
 
 
@@ -107,7 +107,7 @@ def check_no_command(work_tree: bytes, commands: list[Command]) -> None:
 
 
 def check_no_lock(repository: Repository, commands: list[Command]) -> None:
-    """For a reader. Editors and libraries are known only by their lock, and a stale one stops nobody."""
+    """Raise GitAtWork if an editor or library has the index's lock. A stale lock stops no reader."""
     if not commands_in(repository.work_tree, commands):
         with suppress(StaleLock):
             _check_lock(repository, commands)
@@ -115,7 +115,7 @@ def check_no_lock(repository: Repository, commands: list[Command]) -> None:
 
 @contextmanager
 def shut_out(repository: Repository, commands: list[Command]) -> Iterator[None]:
-    """Hold the lock of the index. Raises GitAtWork or StaleLock if another has it."""
+    """Take the index's lock for the block. Raises GitAtWork or StaleLock if another has it."""
     lock, fd = repository.index + b".lock", None
     for tries_left in reversed(range(_LOCK_TRIES)):
         try:
@@ -146,7 +146,7 @@ def shut_out(repository: Repository, commands: list[Command]) -> Iterator[None]:
 
 
 def remove_own_lock(repository: Repository) -> None:
-    """Remove the lock that a mountd held when it was killed."""
+    """Remove the index lock that a killed mountd left behind."""
     with suppress(GitAtWork, StaleLock):
         _check_lock(repository, [])
 

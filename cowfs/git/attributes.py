@@ -14,7 +14,7 @@ _DRIVERS: dict[bytes, Driver] = {b"union": "union", b"binary": "binary", b"unset
 
 @lru_cache(256)
 def merge_driver(path: bytes, files: tuple[tuple[bytes, bytes], ...], attributes: Attributes) -> Driver:
-    """`files` are the paths and contents of the .gitattributes files above `path`."""
+    """The driver that git would merge `path` with. `files` are the .gitattributes above it: path, bytes."""
     name = b"unspecified"
     if files or attributes.weaker.strip() or attributes.stronger.strip():
         name = _merge_attribute(path, files, attributes)

@@ -6,7 +6,7 @@ import re
 from cowfs.git.repository import Repository
 from cowfs.paths import moved
 
-# They describe the parent's own git directory, or have been followed already.
+# These settings describe the parent's own git directory, or are includes that git has followed.
 _NOT_INHERITED = re.compile(
     rb"core\.(worktree|bare|repositoryformatversion|fsmonitor)$"
     rb"|extensions\.(?!partialclone)|include(if)?\.|lfs\.storage$"
@@ -47,7 +47,7 @@ def _absolute_url(url: bytes, parent: Repository, private: Repository) -> bytes:
 
 
 def relocated(value: bytes, parent: Repository, private: Repository) -> bytes:
-    """A path into the parent becomes the same path into the workspace."""
+    """`value` with a path into the parent turned into the same path into the workspace."""
     return moved(value, {parent.common_dir: private.git_dir, parent.work_tree: private.work_tree}) or value
 
 

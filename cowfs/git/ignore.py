@@ -21,7 +21,7 @@ _AHEAD = 2000
 
 
 class IgnoreRules:
-    """The .gitignore files under `work_tree`, over `excludes`. git starts at the first question."""
+    """The ignore rules of `work_tree`: its .gitignore files over `excludes`. git starts on first use."""
 
     def __init__(self, work_tree: bytes, excludes: Excludes, stack: ExitStack) -> None:
         self._work_tree = work_tree
@@ -31,9 +31,9 @@ class IgnoreRules:
         self._deep: dict[bytes, bool] = {}
 
     def ignored(self, paths: Sequence[bytes], below: Callable[[], Iterable[bytes]]) -> list[bool]:
-        """Whether git ignores each of these names in one directory. `below` lists what may be asked next.
+        """Whether git ignores each of `paths`, all in one directory. `below` lists what may come next.
 
-        Raises NotADirectoryError if a symlink has taken the directory's place.
+        Raises NotADirectoryError if a symlink has replaced the directory.
         """
         try:
             if paths[0].count(b"/") <= _MAX_VERBOSE_DEPTH:
@@ -51,7 +51,7 @@ class IgnoreRules:
             raise
 
     def _ask_a_new_git(self, paths: Sequence[bytes]) -> None:
-        """Without --verbose git names only the ignored paths, so only its exit tells that it is done."""
+        """Ask a git of its own about `paths`: without --verbose, only its exit tells that it is done."""
         reply = program.run(self._command, b"".join(map(_asked, paths)), env=program.NO_CONFIG, ok=(0, 1))
         ignored = set(reply.split(b"\0"))
         self._deep = {path: _asked(path)[:-1] in ignored for path in paths}
@@ -107,5 +107,5 @@ class IgnoreRules:
 
 
 def _asked(path: bytes) -> bytes:
-    # "./" keeps a leading colon from being read as pathspec magic.
+    # "./" prevents a leading colon from being read as pathspec magic.
     return b"./" + path + b"\0"

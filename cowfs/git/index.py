@@ -23,7 +23,7 @@ _AS_ARGUMENTS = 100
 
 
 class Index:
-    """Its answers are claims until `refuted` has been asked; the slow checks run meanwhile."""
+    """Blob ids from git's index. They are only claims until `refuted`, whose checks run meanwhile."""
 
     def __init__(self, repository: Repository, pool: Pool, executor: Executor) -> None:
         self._written = os.stat(repository.index).st_mtime_ns
@@ -72,7 +72,7 @@ class Index:
 
 
 def blobs_by_stat(repository: Repository, files: Mapping[bytes, tuple[int, int]]) -> dict[bytes, bytes]:
-    """The hexadecimal blob id of each of those files whose size and mtime are as the index has them."""
+    """The hexadecimal blob id of each of `files` whose size and mtime are as the index has them."""
     found, chosen = {}, [b":(literal)" + path for path in files] if len(files) <= _AS_ARGUMENTS else []
     for id, path, times, _, size in _ENTRY.findall(
         repository.run("ls-files", "-z", "--stage", "--debug", "--", *chosen)

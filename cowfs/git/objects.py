@@ -19,7 +19,7 @@ class Commit(NamedTuple):
     id: bytes
     tree: bytes
     parents: list[bytes]
-    # From the author on, without a signature, which would no longer hold.
+    # The commit's text from the author on, without a signature, which a rewrite would make invalid.
     rest: bytes
     is_signed: bool
 
@@ -52,7 +52,7 @@ def objects_of(repository: Repository) -> Iterator["Objects"]:
 
 
 class Objects:
-    """Ids are hexadecimal."""
+    """Reads and writes a repository's git objects, whose ids are hexadecimal here."""
 
     def __init__(self, git_dir: str, repository: Repository) -> None:
         self.git_dir = git_dir
@@ -71,7 +71,7 @@ class Objects:
         return self.run("rev-parse", commit + b"^{tree}").strip() if commit else self.put("tree", b"")
 
     def read(self, ids: Iterable[bytes]) -> dict[bytes, bytes]:
-        """The content of each of those objects, in their order."""
+        """The content of each object in `ids`, by id and in the same order."""
         data = b"".join(id + b"\n" for id in ids)
         stream, at, found = self.run("cat-file", "--batch", data=data) if data else b"", 0, {}
         while at < len(stream):
@@ -86,7 +86,7 @@ class Objects:
         return found
 
     def sizes(self, ids: Iterable[bytes]) -> dict[bytes, int]:
-        """The size of each of those objects that is present."""
+        """The size of each object in `ids` that is present."""
         answer = self.run(
             "cat-file", "--batch-check=%(objectname) %(objectsize)", data=b"\n".join([*ids, b""])
         )
@@ -95,7 +95,7 @@ class Objects:
     def diff(
         self, old: bytes, new: bytes, *, with_trees: bool = False
     ) -> dict[bytes, tuple[Blob | None, Blob | None]]:
-        """What each path that differs is on the two sides. A directory's path ends in a slash."""
+        """The old and new blob of each path that differs. A directory's path ends in a slash."""
         command = ["diff-tree", "-t" if with_trees else "-r", "-z", "--no-renames"]
         fields = self.run(*command, old, new).split(b"\0") if old != new else [b""]
         changes = {}
@@ -108,11 +108,11 @@ class Objects:
         return changes
 
     def edit(self, tree: bytes, edits: Edits) -> bytes:
-        """fast-import rewrites only the directories on the way, where an index would cost the whole tree."""
+        """The id of `tree` after `edits`. Unlike an index, fast-import touches only their directories."""
         if not edits:
             return tree
         lines = [b"commit refs/heads/edit\ncommitter cowfs <> 0 +0000\ndata 0\n", b'M 040000 %s ""\n' % tree]
-        # Deletions first: a file may take the place of a directory.
+        # Deletions first: a file may replace a directory.
         for path, blob in sorted(edits.items(), key=lambda edit: edit[1] is not None):
             quoted = program.quote(path)
             lines.append(b"M %s %s %s\n" % (*blob, quoted) if blob else b"D %s\n" % quoted)
@@ -120,7 +120,7 @@ class Objects:
         return self.tree_of(b"edit")
 
     def commits(self, tip: bytes | None, *known: bytes | None, first_parent: bool = False) -> list[Commit]:
-        """Those that lead to `tip` and to none of `known`, oldest first."""
+        """The commits that lead to `tip` and to none of `known`, oldest first."""
         if tip is None:
             return []
         options = ["--reverse", "--topo-order", *["--first-parent"] * first_parent]
@@ -138,7 +138,7 @@ class Objects:
         return commit is None or (of is not None and not self.run("rev-list", "-1", commit, b"^" + of))
 
     def rewrite(self, commit: Commit, tree: bytes, parents: list[bytes]) -> bytes:
-        """The same author, committer and message."""
+        """The id of `commit` with another tree and parents, but the same author, committer and message."""
         if (tree, parents) == (commit.tree, commit.parents):
             return commit.id
         links = b"tree %s\n" % tree + b"".join(b"parent %s\n" % parent for parent in parents)

@@ -29,7 +29,7 @@ class Pool:
         self._reader: subprocess.Popen[bytes] | None = None
 
     def fill(self, repository: Repository) -> None:
-        """Take in the objects that a repository holds now, and those that it borrows."""
+        """Link into the pool the objects that a repository has now, and those that it borrows."""
         with self.lock:
             changed = []
             if not os.path.exists(f"{self.path}/HEAD"):
@@ -59,7 +59,7 @@ class Pool:
         return changed
 
     def sizes(self, blobs: Iterable[bytes]) -> list[bytes]:
-        """For each hexadecimal id its size in decimal, or some other text if it is not here."""
+        """The size of each of `blobs` in decimal, or some other text for a blob that the pool lacks."""
         command = ["--git-dir", self.path, "cat-file", "--buffer", "--batch-check=%(objectsize)"]
         return program.run(command, b"\n".join(blobs), env=program.NO_CONFIG).splitlines()
 
@@ -100,7 +100,7 @@ class Pool:
 
 
 def link_lfs_objects(source: bytes, target: bytes) -> None:
-    """From one git directory to another."""
+    """Link the LFS objects of the git directory `source` into the git directory `target`."""
     for directory in _lfs_directories(source):
         _link_missing(source + directory, target + directory)
 
@@ -110,7 +110,7 @@ def _lfs_directories(git_dir: bytes) -> list[bytes]:
 
 
 def _link_missing(source: bytes, target: bytes) -> list[bytes]:
-    """Copies where links are impossible. Returns the paths that are not yet on the disk."""
+    """Link, or else copy, the files that `target` lacks. Returns the paths that have yet to be synced."""
     os.makedirs(target, exist_ok=True)
     try:
         missing = set(os.listdir(source)).difference(os.listdir(target))

@@ -15,7 +15,7 @@ BASE_INDEX = b"cowfs-base-index"
 _UNDER_WAY = re.compile(
     rb"(MERGE|BISECT|SQUASH|REVERT|REBASE|CHERRY_PICK|ORIG)_[A-Z_]+$|rebase-\w+$|sequencer$"
 )
-# The part of that state which is no file where refs are not.
+# The refs among that state. They are not files if the parent stores its refs in a reftable.
 _STATE_REFS = (
     b"CHERRY_PICK_HEAD",
     b"REVERT_HEAD",
@@ -30,7 +30,7 @@ _SHARED = (b"hooks", b"info/exclude", b"info/attributes", b"info/grafts", b"shal
 
 
 def create(parent: Repository, private: Repository, pool: Pool) -> Head:
-    """Nothing is written to the parent, and nothing of it is needed afterwards."""
+    """Make `private` from `parent` and return its HEAD. The parent is not written, nor needed later."""
     git_dir = private.git_dir
     program.create_bare(os.fsdecode(git_dir), parent.algorithm)
     for directory in (b"objects/info", b"refs/heads", b"refs/tags", b"info", b"hooks"):
@@ -49,13 +49,13 @@ def create(parent: Repository, private: Repository, pool: Pool) -> Head:
             _write(git_dir + b"/" + name, commit + b"\n")
     _relink_hooks(parent, private)
     config.inherit(parent, private)
-    # Last, so that it has every object that the refs and the index name.
+    # Last, so that the pool has every object that the refs and the index name.
     pool.fill(parent)
     return head
 
 
 def copy_index(source: Repository, git_dir: bytes, name: bytes) -> bool:
-    """With its mtime, by which git tells which entries are too new to trust. False if there is none."""
+    """Copy an index with its mtime, by which git tells entries too new to trust. False if there is none."""
     try:
         with open(source.index, "rb") as index:
             found = os.fstat(index.fileno())
@@ -70,7 +70,7 @@ def copy_index(source: Repository, git_dir: bytes, name: bytes) -> bool:
 
 
 def _copy_refs(parent: Repository, git_dir: bytes) -> Head:
-    """Through git, so that it does not matter how the parent stores them."""
+    """Copy the parent's refs and return its HEAD. git lists them, so their storage does not matter."""
     packed, tips, head = [], [], None
     for line in parent.run("for-each-ref", "--format=%(HEAD)%(objectname) %(refname) %(symref)").splitlines():
         commit, name, target = line[1:].split(b" ")
@@ -121,7 +121,7 @@ def _copy(source: bytes, target: bytes, name: bytes) -> None:
 
 
 def _relink_hooks(parent: Repository, private: Repository) -> None:
-    """A hook is often a relative link into the work tree, which is not beside a private repository."""
+    """Make symlinked hooks absolute: often they lead into the work tree, which is now elsewhere."""
     hooks = private.git_dir + b"/hooks/"
     for name in os.listdir(hooks):
         if os.path.islink(hooks + name):

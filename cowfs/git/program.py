@@ -28,12 +28,12 @@ _OPTIONS = (
     "-c",
     "log.showSignature=false",
 )
-# They say where the user's own config is.
+# These variables say where the user's own config is.
 _PASSED_ON = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM", "GIT_CONFIG_SYSTEM")
 _ENVIRONMENT = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_LAZY_FETCH": "1",
-    # An older git ignores that one, and a fetch runs whatever the remote's config names.
+    # An older git ignores GIT_NO_LAZY_FETCH, and a fetch runs whatever the remote's config names.
     "GIT_ALLOW_PROTOCOL": "",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
@@ -100,7 +100,7 @@ def memory_file(data: bytes = b"") -> IO[bytes]:
 
 
 def overriding(settings: Mapping[bytes, bytes]) -> dict[str, str]:
-    """The variables that override those settings. Unlike `-c`, they take any name."""
+    """The environment variables that override `settings`. Unlike `-c`, they take any name."""
     env = {"GIT_CONFIG_COUNT": str(len(settings))}
     for number, (key, value) in enumerate(settings.items()):
         env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = map(os.fsdecode, (key, value))
@@ -108,12 +108,12 @@ def overriding(settings: Mapping[bytes, bytes]) -> dict[str, str]:
 
 
 def quote(path: bytes) -> bytes:
-    """As git reads a path from a line, whatever bytes it holds."""
+    """Quote `path` so that git reads it from a line correctly, whatever bytes it contains."""
     return b'"%s"' % b"".join(b"\\%03o" % byte for byte in path)
 
 
 def create_bare(path: str, algorithm: str) -> None:
-    """The least that git takes for a repository; `git init` would cost a process."""
+    """Write the least that git takes for a bare repository; `git init` would cost a process."""
     for directory in ("objects/pack", "refs"):
         os.makedirs(f"{path}/{directory}", exist_ok=True)
     with open(f"{path}/config", "w") as config:

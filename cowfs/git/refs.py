@@ -20,7 +20,7 @@ _BORROWED = (b"objects", b"refs", b"logs", b"packed-refs", b"reftable", b"shallo
 
 
 def change(repository: Repository, *command: program.Argument) -> None:
-    """Run `update-ref` or `symbolic-ref` there."""
+    """Run `update-ref` or `symbolic-ref` in `repository`, with no hook."""
     with tempfile.TemporaryDirectory() as common:
         for name in _BORROWED:
             os.symlink(repository.common_dir + b"/" + name, os.fsencode(common) + b"/" + name)

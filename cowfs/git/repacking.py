@@ -13,7 +13,7 @@ _PACKED_HERE = b"pack/left"
 
 
 def repack(pool: Pool, sources: Collection[bytes], *, dry_run: bool) -> tuple[int, int]:
-    """Pack the objects that only left-over files have, so that none is lost. Returns files and bytes."""
+    """Replace files that only the pool has with one pack, losing no object. Returns files, bytes freed."""
 
     def is_left_over(name: bytes) -> bool:
         in_a_source = any(os.path.exists(source + b"/" + name) for source in sources)

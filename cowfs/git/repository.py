@@ -89,7 +89,7 @@ class Repository:
 
     @classmethod
     def private(cls, work_tree: bytes, git_dir: bytes, algorithm: str) -> "Repository":
-        """git is kept out of the mount, which may be gone, and where it would run the workspace's filters."""
+        """A private repository. git runs outside the mount, which may be gone or have filters to run."""
         return cls(work_tree, git_dir, git_dir, algorithm, runs_in=git_dir)
 
     def run(
@@ -108,7 +108,7 @@ class Repository:
         )
 
     def blobs(self, revision: bytes, paths: Iterable[bytes]) -> dict[bytes, bytes]:
-        """The binary id of those of `paths` that the revision has."""
+        """The binary object id of each of `paths` that `revision` has."""
         asked = [path for path in paths if b"\n" not in path]
         data = b"".join(b"%s:%s\n" % (revision, path) for path in asked)
         lines = self.run("cat-file", "--batch-check=%(objectname)", data=data, ok=(0, 128)) if data else b""
@@ -121,7 +121,7 @@ class Repository:
     def branches_in_use(self) -> set[bytes]:
         """The branches that a worktree has checked out, is rebasing or is bisecting."""
         found = set(re.findall(rb"\0branch ([^\0]*)", self.run("worktree", "list", "--porcelain", "-z")))
-        # git has no command that lists the others.
+        # git has no command that lists the branches being rebased or bisected.
         common = Path(os.fsdecode(self.common_dir))
         for git_dir in (common, *common.glob("worktrees/*")):
             for name in _NAMING_BRANCHES:
@@ -134,13 +134,13 @@ class Repository:
         return Head(self.branch(), self.commit("HEAD"))
 
     def resolve(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
-        """The id of each of those refs or objects that exists."""
+        """The id of each ref or object in `names` that exists."""
         asked = list(names)
         lines = self.run("cat-file", "--batch-check=%(objectname)", data=b"".join(n + b"\n" for n in asked))
         return {name: line for name, line in zip(asked, lines.splitlines(), strict=True) if b" " not in line}
 
     def unfinished(self) -> str | None:
-        """The git operation that waits for the user."""
+        """The name of the git operation that waits for the user, such as "merge", if any."""
         verbs = [
             verb for name, verb in UNFINISHED_FILES.items() if os.path.exists(self.git_dir + b"/" + name)
         ]
@@ -162,7 +162,7 @@ class Repository:
         """The blob of each path that `index` marks as outside a sparse checkout."""
         if not os.path.exists(self.git_dir + b"/info/sparse-checkout"):
             return {}
-        # Its patterns stay behind when it is turned off, and an inherited index still has the marks.
+        # The patterns stay when a sparse checkout is turned off, and an inherited index has the marks.
         if index == self.index and not self.settings.flag(b"core.sparsecheckout"):
             return {}
         return {

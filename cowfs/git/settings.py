@@ -17,14 +17,14 @@ class Setting(NamedTuple):
     key: bytes
     # None for a key without `=`, which means true.
     value: bytes | None
-    # From the repository's own config, as opposed to the user's or the system's.
+    # Whether it is from the repository's own config, as opposed to the user's or the system's.
     is_own: bool
 
 
 class Excludes(Struct, array_like=True, frozen=True):
     """What decides which files are ignored, apart from the .gitignore files."""
 
-    # Weakest first.
+    # The patterns of the user's and the repository's exclude files, weakest first.
     patterns: bytes = b""
     ignore_case: bool = False
 
@@ -45,12 +45,12 @@ class _Read(NamedTuple):
     stamps: dict[bytes, object]
     settings: list[Setting]
     values: dict[bytes, bytes | None]
-    # By key and type.
+    # The values as `git config --type` has converted them, by key and type.
     typed: dict[tuple[bytes, str], bytes]
 
 
 class Settings:
-    """Section and variable names are in lower case, as git lists them."""
+    """A repository's git config, cached. Section and variable names are in lower case, as git lists them."""
 
     def __init__(
         self, git: list[program.Argument], work_tree: bytes, git_dir: bytes, common_dir: bytes
@@ -119,7 +119,7 @@ class Settings:
             if scope != b"command":
                 settings.append(Setting(key, value if has_value else None, scope in (b"local", b"worktree")))
                 for file in self._files_behind(origin.removeprefix(b"file:"), key, value):
-                    # It was not stamped before git read it, so the next question goes to git again.
+                    # A file that was not stamped before git read it sends the next question to git again.
                     stamps.setdefault(file, object())
         self._last = read = _Read(stamps, settings, {each.key: each.value for each in settings}, {})
         return read
@@ -131,7 +131,7 @@ class Settings:
         return [system, user, self._user + b"/config", *own]
 
     def _files_behind(self, origin: bytes, key: bytes, value: bytes) -> list[bytes]:
-        """An included file that is empty or missing is the origin of no setting."""
+        """The files that a setting depends on. An empty or missing include is no origin, but counts."""
         files = [origin]
         if key.startswith((b"include.", b"includeif.")):
             files.append(os.path.join(os.path.dirname(origin), os.path.expanduser(value)))

@@ -30,7 +30,7 @@ class Tip(NamedTuple):
 
 
 def tips_of(git_dir: bytes) -> tuple[Tip, ...]:
-    """git is asked again only once a file has changed in which it may keep a ref."""
+    """A repository's refs, stashes and HEADs. git is asked again only once a file of refs has changed."""
     return _ask(git_dir, _version(git_dir))
 
 
@@ -95,7 +95,7 @@ def may_be_own(tips: Iterable[Tip], known: Collection[bytes]) -> tuple[Tip, ...]
 def own_commits(
     git_dir: bytes, tips: tuple[Tip, ...], known: frozenset[bytes], other_objects: bytes | None
 ) -> list[tuple[Tip, int]]:
-    """Each tip that leads to commits which no `known` id and no remote's tip does, with their number.
+    """Each tip with commits that no `known` id or remote's tip leads to, and the number of those.
 
     The `known` ids may be among `other_objects`. A commit counts once, for the first tip that leads to it.
     """
@@ -123,7 +123,7 @@ def own_commits(
 def _without_fetched(
     repository: Repository, tips: list[Tip], known: frozenset[bytes]
 ) -> tuple[list[Tip], frozenset[bytes]]:
-    """What was cloned, and a tag that was fetched, need lie on no remote branch. The reflog tells them."""
+    """Count what the reflog shows was cloned or fetched as known: it need lie on no remote branch."""
     if all(tip.kind not in ("tag", "detached HEAD") for tip in tips):
         return tips, known
     log = repository.run("log", "-g", "--all", "--format=%H %gs", ok=(0, 128)).splitlines()
