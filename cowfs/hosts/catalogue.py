@@ -36,7 +36,7 @@ _SHARED_EVENTS = (
 
 
 def directory_of(host: str) -> Path:
-    """Of the user's own settings."""
+    """The directory of the user's own settings for `host`."""
     user, config = Path.home(), platformdirs.user_config_path()
     variable = {"claude-code": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME", "copilot": "COPILOT_HOME"}.get(
         host, ""
@@ -51,7 +51,7 @@ def is_detected(host: str) -> bool:
 
 
 def program() -> str:
-    """By its full path, since a host's PATH need not have it."""
+    """The full path of the `cowfs` command, since a host's PATH need not have it."""
     called = os.path.abspath(sys.argv[0])
     return called if os.path.basename(called) == "cowfs" else f"{sysconfig.get_path('scripts')}/cowfs"
 

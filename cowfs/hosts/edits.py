@@ -18,7 +18,7 @@ def _at(data: Any, keys: tuple[str, ...]) -> Any:
 
 
 def _without_empty(text: str, keys: tuple[str, ...], original: str) -> str:
-    """The containers on the way to `keys` that are empty now, and were not there before."""
+    """Remove the containers on the way to `keys` that are empty now, and that `original` lacked."""
     for length in range(len(keys), 0, -1):
         if _at(jsonc.loads(original), keys[:length]) is None:
             text = jsonc.remove(text, keys[: length - 1], _is_empty(keys[length - 1]))
@@ -33,7 +33,7 @@ def _is_empty(name: str) -> Callable[[str | None, Any], bool]:
 class Hooks:
     path: Path
     host: str
-    # By event.
+    # The group of hooks to add for each event.
     groups: dict[str, dict[str, Any]]
 
     def is_in(self, text: str) -> bool:

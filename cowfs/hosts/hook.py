@@ -9,7 +9,7 @@ import os
 import sys
 
 _BLOCK = 2
-# Within the timeouts that `install` sets, past which a host lets the call through.
+# Seconds to wait for mountd: less than the timeouts that `install` sets, past which a call goes through.
 _PATIENCE = {"WorktreeCreate": 580.0, "SubagentStart": 580.0, "PreToolUse": 580.0, "SessionEnd": 2.5}
 _TOP_PATIENCE = 20.0
 _SPAWNING = (b'"Agent"', b'"Task"', b'"SendMessage"', b'_agent"')
@@ -17,7 +17,7 @@ _SPAWNING = (b'"Agent"', b'"Task"', b'"SendMessage"', b'_agent"')
 
 def main(host: str, event: str) -> None:
     payload = sys.stdin.buffer.read()
-    # In a string these would have backslashes, so the top agent's other calls never get further.
+    # Within a JSON string these quotes would be escaped, so the top agent's other calls end here.
     is_a_subagents = b'"agent_id"' in payload
     if "ToolUse" in event and not is_a_subagents and not any(name in payload for name in _SPAWNING):
         os._exit(0)
@@ -39,7 +39,7 @@ def main(host: str, event: str) -> None:
 
 
 def failure(event: str, payload: bytes, cause: str) -> tuple[int, bytes]:
-    """A subagent, or its spawning, is blocked. Nothing else is."""
+    """The exit code and message for a failure. It blocks a subagent or its spawning, and nothing else."""
     import json
 
     try:
@@ -54,7 +54,7 @@ def failure(event: str, payload: bytes, cause: str) -> tuple[int, bytes]:
 
 
 def _started() -> str:
-    """This also has a mountd of other code make way."""
+    """Start mountd, replacing one that runs other code, and return the state directory."""
     import cowfs
     from cowfs.home import Home
 
@@ -63,7 +63,7 @@ def _started() -> str:
 
 
 def _ask(home: str, message: bytes, patience: float) -> bytes:
-    """Empty if mountd is not there."""
+    """Send `message` to mountd's hook socket and return the reply, which is empty if mountd is not there."""
     connection, reply = _socket.socket(_socket.AF_UNIX), b""
     connection.settimeout(patience)
     try:

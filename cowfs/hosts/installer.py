@@ -24,7 +24,7 @@ _BOM = "\ufeff"
 
 
 class Change(msgspec.Struct):
-    # None if there was no such file.
+    # The file's text before the change, or None if there was no such file.
     before: str | None
     after: str
     made_directories: list[str]
@@ -33,7 +33,7 @@ class Change(msgspec.Struct):
 class Installation(msgspec.Struct):
     host: str
     project: str | None
-    # By path.
+    # The change to each file, by its path.
     changes: dict[str, Change] = {}
 
     def edits(self, home: Home) -> list[Edit]:
@@ -46,7 +46,7 @@ def installations(home: Home) -> list[Installation]:
 
 
 def install(home: Home, host: str, project: Path | None) -> list[Path]:
-    """The files that it changed."""
+    """Add cowfs to a host's settings, and return the files that changed."""
     record, planned = _record(home, host, project), {}
     made = {
         path for each in installations(home) for c in each.changes.values() for path in c.made_directories
@@ -100,7 +100,7 @@ def uninstall(home: Home, host: str, project: Path | None) -> list[Path]:
 
 
 def check_nothing_is_unpublished(home: Home) -> list[str]:
-    """Returns a line for each workspace in the trash that has unpublished work."""
+    """Refuse if there is unpublished work. For work in the trash, return a line per workspace instead."""
     if os.path.isdir(home.damaged) and os.listdir(home.damaged):
         raise Refused(
             f"there may be unpublished work in {show(home.damaged)}, which a repair set aside",
@@ -119,10 +119,10 @@ def check_nothing_is_unpublished(home: Home) -> list[str]:
 
 
 def purge(home: Home) -> None:
-    """All of the state directory but what it takes to uninstall from other hosts."""
+    """Delete the state directory, except what it takes to uninstall from other hosts."""
     if not os.path.exists(home.path):
         return
-    # It refuses a directory that is not ours.
+    # This refuses a directory that is not ours.
     prepare(home)
     api.stop_daemon(home.path)
     if not installations(home):
@@ -190,7 +190,7 @@ def _back_up(home: Home, path: Path) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    # Through a symlink, as in a repository of dotfiles.
+    # Write through a symlink, such as one into a repository of dotfiles.
     path = path.resolve()
     with _naming(path):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,17 +12,17 @@ _TOKEN = re.compile(rf"(?P<comment>//[^\n]*|/\*.*?\*/)|{_STRING}|[{{}}\[\],:]|[^
 
 @dataclass
 class _Node:
-    # With its key, if it has one.
+    # The offset at which the value starts, or its key if it has one.
     start: int
     key: str | None
     end: int = 0
-    # Of the comma after it.
+    # The offset of the comma after the value.
     comma: int | None = None
     children: list["_Node"] = field(default_factory=list)
 
 
 def loads(text: str) -> Any:
-    """Raises json.JSONDecodeError, which names the line. Comments and trailing commas are allowed."""
+    """Parse JSON that may have comments and trailing commas. A JSONDecodeError names the line."""
     plain, previous = list(text), None
     for token in _TOKEN.finditer(text):
         if token["comment"]:
@@ -35,7 +35,7 @@ def loads(text: str) -> Any:
 
 
 def add(text: str, keys: Sequence[str], value: object, *, to_a_list: bool) -> str:
-    """Set what lies at `keys`, which must be absent, or append to it."""
+    """Return `text` with `value` set at `keys`, which must be absent, or appended to the list there."""
     if not any(not token["comment"] for token in _TOKEN.finditer(text)):
         text += "{}\n"
     node, data, rest = _parse(text), loads(text), list(keys)
@@ -51,7 +51,7 @@ def add(text: str, keys: Sequence[str], value: object, *, to_a_list: bool) -> st
     outer = re.split(r"\S", text[text.rfind("\n", 0, node.start) + 1 :], maxsplit=1)[0]
     item = (f"{json.dumps(rest[0])}: " if rest else "") + json.dumps(value, indent=step)
     item = f"\n{item}".replace("\n", f"\n{outer}{step}")
-    # After any comment that follows the last one.
+    # Insert after any comment that follows the last member.
     at, last = len(text[: node.end - 1].rstrip()), node.children[-1] if node.children else None
     closing = "" if last or "\n" in text[at : node.end] else f"\n{outer}"
     item = (item + "," * bool(last and last.comma) + closing).replace(
@@ -63,7 +63,7 @@ def add(text: str, keys: Sequence[str], value: object, *, to_a_list: bool) -> st
 
 
 def remove(text: str, keys: Sequence[str], is_ours: Callable[[str | None, Any], bool]) -> str:
-    """Take out the members or items at `keys` for whose key and value that holds."""
+    """Return `text` without the members or items at `keys` whose key and value pass `is_ours`."""
     while loads(text):
         node: _Node | None = _parse(text)
         for key in keys:
@@ -81,7 +81,7 @@ def remove(text: str, keys: Sequence[str], is_ours: Callable[[str | None, Any], 
             if child.comma is None
             else text[child.end : child.comma] + text[child.comma + 1 :]
         )
-        # Its line goes too, unless that would put what follows into a comment.
+        # The member's line goes too, unless that would put what follows into a comment.
         if re.match(r"[ \t]*\r?\n", after) or "//" not in text[previous.end if previous else 0 : child.start]:
             before = before.removesuffix("\n").removesuffix("\r")
         if child.comma is None and previous and previous.comma is not None:
@@ -96,7 +96,7 @@ def _value(text: str, node: _Node) -> Any:
 
 
 def _parse(text: str) -> _Node:
-    """Of text that `loads` takes."""
+    """The tree of the positions of the values in `text`, which `loads` must accept."""
     stack, key = [_Node(0, None)], None
     tokens = [token for token in _TOKEN.finditer(text) if not token["comment"]]
     for token, following in zip(tokens, [*tokens[1:], None], strict=True):

@@ -19,12 +19,12 @@ from cowfs.hosts.catalogue import GUIDANCE
 from cowfs.paths import quote
 from cowfs.protocol import requests, results
 
-# Of a patch or an output, in one answer.
+# The most bytes of a patch or of a run's output in one answer.
 _MAX_BYTES = 200_000
 
 
 class _Server(MCPServer):
-    """The SDK drops an argument that a tool lacks, and so would do something else than was asked."""
+    """A server that refuses unknown arguments. The SDK drops them, and so does what was not asked."""
 
     async def list_tools(self) -> list[Tool]:
         tools = await super().list_tools()
@@ -53,7 +53,7 @@ server = _Server(
 
 
 def _plain(value: object) -> Any:
-    """With names that are not UTF-8 made printable, since the SDK refuses them."""
+    """`value` as plain JSON data. Bytes of names that are not UTF-8 are replaced: the SDK refuses them."""
     text = json.dumps(msgspec.to_builtins(value, enc_hook=os.fspath), ensure_ascii=False)
     return json.loads(text.encode(errors="replace"))
 
@@ -118,7 +118,7 @@ for _kind in requests.kinds():
         _offer(_kind, _kind.tool)
 
 
-# These are more than one request, or need none of their own.
+# These tools take more than one request, or have none of their own.
 @_tool("writes")
 def rebase(
     name: str | None = None,
