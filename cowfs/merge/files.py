@@ -23,7 +23,7 @@ class MergedFile(NamedTuple):
 
 
 def driver_for(differ: Differ, tree: Entry, path: bytes) -> Driver:
-    """How git would merge that path of `tree`. Rules start afresh in a nested repository."""
+    """How git would merge `path` in `tree`. Attributes start afresh in a nested repository."""
     top = next((each for each in ancestors(path) if each in differ.repositories), b"")
     repository, local = differ.repositories.get(top), relative(path, top)
     names = (join(directory, b".gitattributes") for directory in (b"", *ancestors(local)))
@@ -58,7 +58,7 @@ def merge_file(
 
 
 def _merge_modes(base: Entry | None, ours: Entry, theirs: Entry) -> int | None:
-    """Never a mode that neither side chose: one side's change must include the other's."""
+    """The mode of the side whose change includes the other's, else None: never one that neither chose."""
     mine, other = ours.merged_mode, theirs.merged_mode
     if base is None:
         # Two umasks are no disagreement.

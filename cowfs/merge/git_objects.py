@@ -34,7 +34,7 @@ def _entry(mode: int, id: bytes, size: int) -> Entry:
 
 
 class GitTrees:
-    """A store of trees that reads git's, and holds in memory those that a merge makes."""
+    """A store of trees that reads git's, and has in memory those that a merge makes."""
 
     def __init__(self, objects: Objects, base: bytes, sides: Iterable[bytes]) -> None:
         self._objects = objects

@@ -12,7 +12,7 @@ from cowfs.tree.trees import Trees
 def torn_links(
     differ: Differ, base: Entry, ours: Entry, theirs: Entry, puts: Mapping[bytes, Step]
 ) -> Iterator[bytes]:
-    """The paths to be written that one side has as one file with another path, which ends up different."""
+    """The paths in `puts` that one side has hard-linked to another path, which would end up different."""
     trees = differ.trees
 
     def result(path: bytes) -> Entry | None:

@@ -23,7 +23,7 @@ ConflictKind = Literal[
 
 
 class Step(Struct, array_like=True, frozen=True, gc=False):
-    """Put `new` where `old` is. A directory is only ever made empty or removed when empty."""
+    """One change of a plan: put `new` where `old` is. Directories are only made or removed empty."""
 
     path: bytes
     old: Entry | None
@@ -63,12 +63,12 @@ class Clash(Struct, array_like=True, frozen=True):
     ours: Version | None
     theirs: Version | None
     lines: tuple[int, int] | None = None
-    # Something that no merge carries is in the way, so no rebase could resolve it.
+    # Whether something that no merge carries is in the way, so that no rebase could resolve it.
     blocks: bool = False
 
 
 class Plan(Struct, frozen=True):
-    # In order. They include the markers of text conflicts, so a publish must not run them then.
+    # The steps, in order. They write the markers of text conflicts, so a publish with any must not run them.
     steps: list[Step]
     conflicts: list[Clash]
     # The base once the plan is carried out: their source files, and the old base's ignored files.
@@ -82,5 +82,5 @@ class Plan(Struct, frozen=True):
 
     @property
     def files(self) -> dict[bytes, Entry | None]:
-        """What each file becomes."""
+        """The new entry of each file that the plan changes, or None if it deletes the file."""
         return {step.path: step.new for step in self.steps if not step.is_about_a_directory}

@@ -10,7 +10,7 @@ from cowfs.paths import ancestors, split
 from cowfs.tree.diff import Change, Differ
 from cowfs.tree.entry import Entry
 
-# git's own limit in a merge. Past it, only files that kept their content or their name are paired.
+# 7,000 is git's own limit in a merge. Past it, only files with the same content or name are paired.
 _SIMILAR = ("-M", "-l7000", "--diff-filter=R", "--name-status", "-z")
 
 
@@ -26,12 +26,12 @@ class Side:
         self.added = {path: new for path, old, new in items if new and new.source_id and not old}
 
     def has_left(self, directory: bytes) -> bool:
-        """Ignored files may remain there."""
+        """Whether this side has no source file in `directory`. Ignored files may remain there."""
         found = self._differ.trees.find(self.tree, directory)
         return not (found and found.is_dir and found.source_id)
 
     def renames(self, wanted: Collection[bytes]) -> dict[bytes, bytes]:
-        """By old name. Content is read only for the `wanted` ones, and only if they were edited too."""
+        """Renamed files' new names by their old. Only `wanted` files that were also edited are read."""
         if not wanted or not self.added:
             return {}
         found = self._exact()
@@ -67,7 +67,7 @@ class Side:
         return dict(zip(fields[1::3], fields[2::3], strict=True))
 
     def _comparable(self, files: dict[bytes, Entry], others: dict[bytes, Entry]) -> dict[bytes, Entry]:
-        """Half must be the same, so sizes differ by a factor of two at most."""
+        """The `files` within a factor of two of the size of one of `others`, as half must be the same."""
         sizes = sorted(entry.size for entry in others.values())
         return {
             path: entry
@@ -87,7 +87,7 @@ class Side:
 
 
 def directory_renames(renames: dict[bytes, bytes], among: set[bytes]) -> dict[bytes, bytes | None]:
-    """Each went where most of its files did; None if that is no one place."""
+    """The new name of each directory in `among`: where most of its files went, or None for a tie."""
     counts: dict[bytes, Counter[bytes]] = defaultdict(Counter)
     for old, new in renames.items() if among else ():
         old, new = split(old)[0], split(new)[0]

@@ -20,12 +20,12 @@ class MergedText(NamedTuple):
 
 
 def is_binary(data: bytes) -> bool:
-    """git's own rule."""
+    """Whether `data` is binary by git's own rule."""
     return b"\0" in data[:8000]
 
 
 def as_lines(*texts: bytes) -> tuple[list[bytes], Callable[[bytes], bytes]]:
-    """The texts with line ends that git sees, and the exact way back. It knows neither UTF-16 nor CR."""
+    """Convert UTF-16 or CR-ended texts, which git cannot merge. Also returns the exact way back."""
     marks = {text[:2] for text in texts if text}
     if len(marks) == 1 and (wide := _WIDE.get(mark := marks.pop())) and not any(len(t) % 2 for t in texts):
         narrow = [text[2:].decode(wide, "surrogatepass").encode(errors="surrogatepass") for text in texts]

@@ -10,12 +10,12 @@ from cowfs.tree.trees import Trees
 
 
 class Tracking:
-    """Any file that is on no track merges in place."""
+    """The tracks of the files that a merge renames. A file on no track merges under its own name."""
 
     def __init__(
         self, trees: Trees, base: Entry, ours: Side, theirs: Side, settled: Container[bytes] | None
     ) -> None:
-        """With `settled`, those files and all directories are taken not to have been renamed."""
+        """With `settled`, the paths in it and all directories are taken not to have been renamed."""
         self._trees = trees
         self._base = base
         self._ours = ours

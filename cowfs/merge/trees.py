@@ -26,7 +26,7 @@ def merge_trees(
     paths: Collection[bytes] = (),
     ignored: bool = False,
 ) -> Plan:
-    """`ours` is the target. With `paths`, only their changes there come in; with `ignored`, those files too.
+    """Plan merging `theirs` into `ours`: only at `paths`, if given, and with `ignored`, ignored files too.
 
     With `take_theirs` no marker is written: a conflict at one of those paths becomes their version,
     and any other leaves ours.
@@ -36,7 +36,7 @@ def merge_trees(
     if ignored:
         changes += [c for c in differ.ignored_changes(base, theirs) if not c.new or c.new.can_be_source]
     changes = [c for c in changes if not (c.new and differ.contents.is_lost(c.new.content))]
-    # Or our deletion would afterwards pass for the cleaning up of an ignored file.
+    # Skip a file that they only began to ignore, or our deletion of it would later pass for cleaning up.
     deleted = {change.path for change in our_changes if change.new is None}
     changes = [c for c in changes if not (c.path in deleted and _only_became_ignored(differ, c))]
     if paths:
@@ -76,7 +76,7 @@ def _ignored_by_them_alone(differ: Differ, our_changes: Iterable[Change], theirs
 
 
 def _chosen(side: Side, paths: Collection[bytes]) -> list[Change]:
-    """A rename is indivisible, and so is a file's turning into a directory."""
+    """The changes at `paths`, with both halves of a rename or of a file's turning into a directory."""
     chosen = set(filter(chosen_by(paths), side.changes))
     wanted = side.deleted.keys() if chosen & side.added.keys() else chosen & side.deleted.keys()
     for pair in side.renames(wanted).items():
@@ -134,7 +134,7 @@ class _Merge:
             result = ours if settled else theirs
         else:
             driver = driver_for(self._differ, self._ours, path)
-            # Only the lines in conflict, so that other edits to the file stay.
+            # Take theirs only for the lines in conflict, so that other edits to the file stay.
             driver = "theirs" if driver in ("text", "union") and path in (self._take_theirs or ()) else driver
             result, kind, lines = merge_file(self._differ, base, ours, theirs, driver, self._labels)
             if kind and self._take_theirs is not None and path in self._take_theirs:
@@ -168,7 +168,7 @@ class _Merge:
         self.conflicts[track.path] = Clash(track.path, kind, base, ours, theirs, lines, blocks)
 
     def steps(self) -> list[Step]:
-        """Deletions, then the directories that they empty, then new directories, then files."""
+        """The steps in order: deletions, the directories that they empty, new directories, files."""
         if self._take_theirs is None:
             for path in torn_links(self._differ, self._base, self._ours, self._theirs, self._puts):
                 if path not in self.conflicts:
@@ -190,7 +190,7 @@ class _Merge:
         ]
 
     def _drop_blocked(self) -> bool:
-        """Files that would lie below, or in place of, one that stays. True if that makes another stay."""
+        """Make conflicts of new files that an existing one blocks. True if that may block further ones."""
         clear: set[bytes] = set()
         again = False
         for path in list(self._puts):
