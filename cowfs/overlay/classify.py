@@ -25,7 +25,7 @@ _MAX_RULES = 16 << 20
 
 class Classified(NamedTuple):
     tree: Entry
-    # What its changed files need of scratch files.
+    # The parts of scratch files that the tree's changed files need.
     needs: Needs
 
 
@@ -132,7 +132,7 @@ class _Classifier:
         return entry
 
     def _ignored(self, level: _Level, names: list[bytes]) -> set[bytes]:
-        """Ask git in a skeleton of the frozen tree: the mount may have changed, or be gone."""
+        """The ignored ones of `names`. git is asked in a skeleton, as the mount may be changed or gone."""
         if not names or len(level.path) > _MAX_PATH:
             return set()
         if not self._skeleton:
@@ -157,7 +157,7 @@ class _Classifier:
         return {name for name, ignored in zip(names, answers, strict=True) if ignored}
 
     def _lay_out_below(self, level: _Level, names: list[bytes]) -> Iterator[bytes]:
-        """The paths below those names. Each is in the skeleton by the time that it is given."""
+        """Yield the paths below `names`, adding each to the skeleton first."""
         stack = [(level, name) for name in names]
         while stack:
             above, name = stack.pop()

@@ -10,7 +10,7 @@ _end = itemgetter(1)
 
 
 def overwrite(content: Written, start: int, end: int, file: str, at: int) -> int:
-    """Take bytes `start` to `end` from `file` at `at`. Returns how many of them were a hole."""
+    """Point bytes `start` to `end` of `content` at offset `at` of `file`. Returns how many were a hole."""
     extents = content.extents
     if not extents and not content.limit:
         extents.append((start, end, file, at))
@@ -46,6 +46,6 @@ def cut(content: Written, size: int) -> None:
 
 
 def bytes_covered(content: Written) -> int:
-    """The size without the holes."""
+    """The number of bytes of `content` that are not holes."""
     limit = content.limit
     return limit + sum(end - max(start, limit) for start, end, _, _ in content.extents if end > limit)

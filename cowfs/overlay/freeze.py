@@ -31,13 +31,13 @@ class Freezer:
         self._directories: set[Node] = set()
 
     def freeze(self, stored: int) -> Frozen:
-        """The bytes that the result names never change again. Sync the journal before storing it.
+        """Return the present state, whose bytes never change again. Sync the journal before storing it.
 
         `stored` is the segment of the last freeze that was stored.
         """
         nodes, scratch = self._overlay.nodes, self._overlay.scratch
         if stored == self._overlay.journal.segment:
-            # If that one was never adopted, there is no telling which of its files a generation needs.
+            # If that freeze was never adopted, there is no telling which of its files a generation needs.
             self.files.clear()
         if nodes.dirty_links:
             nodes.load_links()
@@ -71,7 +71,7 @@ class Freezer:
                 self._written.add(node)
 
     def adopt(self, tree: Entry, needs: Needs) -> None:
-        """`tree` is the last freeze as it was stored, and `needs` what it takes of the new scratch files."""
+        """Go on from `tree`, the last freeze as stored, and free new scratch data that nothing `needs`."""
         nodes = self._overlay.nodes
         self._adopt(nodes.top, tree)
         # A directory that moved meanwhile still names its frozen tree, which was never stored.

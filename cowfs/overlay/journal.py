@@ -55,7 +55,7 @@ class DamagedJournal(Damaged):
 
 
 class Journal:
-    """Numbered segments. A freeze starts a new one."""
+    """A workspace's journal, in numbered segments. Each freeze starts a new segment."""
 
     def __init__(self, scratch: Scratch, first: int, reserve_file: str) -> None:
         self._scratch = scratch
@@ -73,7 +73,7 @@ class Journal:
         return self._end > (segment, 0)
 
     def replay(self) -> Iterator[tuple[Record, int]]:
-        """Each record, and where its data starts in the segment that `name` then names. Changes no file."""
+        """Yield each record and its data's offset in the segment `self.name`. Changes no file."""
         synced = self._synced()
         while os.path.exists(path := self._scratch.path(self.name)):
             self._scratch.claim(self.name)
@@ -85,7 +85,7 @@ class Journal:
             raise self._damaged()
 
     def append(self, record: Record | End, data: bytes | memoryview = b"") -> int:
-        """Returns where `data` lies. Once this returns, the record survives a kill."""
+        """Append a record and return the offset of `data`. Once this returns, it survives a kill."""
         head, at = _encode(record), self._end[1]
         body = head + data
         framed = _HEADER.pack(_MAGIC, len(head), len(data), crc32(body, at & 0xFFFFFFFF)) + body
@@ -118,7 +118,7 @@ class Journal:
             with opened(f"{scratch.directory}/{SYNCED_FILE}", os.O_WRONLY | os.O_CREAT) as fd:
                 write_all(fd, _SYNCED.pack(*end, *end), 0)
             if retired:
-                # Or a replay would take their absence for a torn tail.
+                # Sync the mark first, or a replay would take the retired files' absence for a torn tail.
                 make_durable(scratch.directory, [SYNCED_FILE])
                 del scratch.retired[: len(retired)]
                 scratch.delete(retired)
@@ -142,10 +142,10 @@ class Journal:
         self.allowance = _WASTE
 
     def _open(self) -> int:
-        """Whatever lies past the end is a torn tail."""
+        """Open the present segment for writing. Whatever lies past the end is a torn tail, and goes."""
         directory, size = self._scratch.directory, self._end[1]
         with opened(f"{directory}/{SYNCED_FILE}", os.O_WRONLY | os.O_CREAT) as fd:
-            # Now, so that it needs no space once the disk is full.
+            # Allocate now, so that the file needs no space once the disk is full.
             os.posix_fallocate(fd, 0, _SYNCED.size)
         later = [file for file in os.listdir(directory) if (segment_of(file) or 0) > self.segment]
         self._scratch.delete(map(self._scratch.name, later))
@@ -193,7 +193,7 @@ class Journal:
 
 
 def _record_at(data: mmap.mmap, at: int) -> tuple[Record | End, int, int] | None:
-    """It, where its data starts, and where it ends."""
+    """The record at offset `at`, where its data starts, and where it ends. None if none is intact there."""
     if at + _HEADER.size > len(data):
         return None
     magic, head, size, checksum = _HEADER.unpack_from(data, at)

@@ -36,7 +36,7 @@ def hollow_out(path: str, needed: set[tuple[int, int]], *, dry_run: bool = False
     with suppress(FileNotFoundError), opened(path, os.O_WRONLY) as fd:
         found = os.fstat(fd)
         unneeded = found.st_blocks * 512 - sum(end - start for start, end in kept)
-        # Its other name is in a copy that a repair has set aside.
+        # If the file has a second name, that is in a copy that a repair has set aside.
         if found.st_nlink > 1 or unneeded < max(found.st_blocks * 512 // 8, 16 * _PAGE):
             return 0
         edges = [0, *(edge for stretch in kept for edge in stretch), found.st_size]

@@ -30,16 +30,16 @@ class Node:
     def __init__(self, id: int, entry: Entry) -> None:
         self.id = id
         self.entry = entry
-        # Each directory and name that it has. Hard links in directories not yet loaded are missing.
+        # The node's names, each with its directory. Hard links in directories not yet loaded are missing.
         self.links: list[tuple[Node, bytes]] = []
         self.children: dict[bytes, Node] | None = None
         self.listing: Listing | None = None
         # Changed since the last freeze, or above something that did.
         self.dirty = False
         self.lost = False
-        # How many references the kernel holds.
+        # How many references the kernel has.
         self.lookups = 0
-        # The scratch file that it may overwrite in place, and how much it has put in the journal.
+        # The scratch file that the node may overwrite, and how much the node has put in the journal.
         self.scratch: str | None = None
         self.inline = 0
 
@@ -54,7 +54,7 @@ class Listing:
         self._next = count(first + len(names))
 
     def add(self, name: bytes, children: dict[bytes, Node]) -> None:
-        # Only now: most directories never change.
+        # The set is built only now, since most directories never change.
         self._known = self._known or set(self._names)
         if name in self._known:
             return
@@ -68,13 +68,13 @@ class Listing:
         self._known.add(name)
 
     def after(self, position: int) -> Iterator[tuple[int, bytes]]:
-        """Names that were removed are among them."""
+        """Yield the names after `position`, each with its own. Removed names may be among them."""
         for index in range(bisect_right(self._positions, position), len(self._names)):
             yield self._positions[index], self._names[index]
 
 
 def _share(entry: Entry, origin: InRoot) -> None:
-    """One object for two equal values, which saves a fifth of the memory of a tree that was read."""
+    """Make `entry` share equal values with `origin`, which saves a fifth of a loaded tree's memory."""
     if (entry.inode, entry.size, entry.mtime, entry.ctime) == (
         origin.inode,
         origin.size,
@@ -97,7 +97,7 @@ class Nodes:
         self.top = Node(TOP_ID, tree)
         self.by_id = {TOP_ID: self.top}
         self.by_link: dict[int, Node] = {}
-        # Without a name, but perhaps still open.
+        # Nodes that have no name, but may still be open.
         self.orphans: set[Node] = set()
         self.dirty_links: set[Node] = set()
         self._links_loaded = False
@@ -140,7 +140,7 @@ class Nodes:
         return node
 
     def load_links(self) -> None:
-        """Load every directory that holds a hard link, so that each file knows all its names."""
+        """Load every directory that contains a hard link, so that each file knows all its names."""
         stack = [] if self._links_loaded else [self.top]
         while stack:
             for child in self.children(stack.pop()).values():
@@ -149,7 +149,7 @@ class Nodes:
         self._links_loaded = True
 
     def path(self, node: Node) -> bytes | None:
-        """None for a file that has no name left."""
+        """A path of `node` from the top, or None if it has no name left."""
         if not node.links and node.entry.link and node.entry.nlink:
             self.load_links()
         names = []

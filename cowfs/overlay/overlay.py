@@ -16,7 +16,7 @@ from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot, Written
 
 NAME_MAX = 255
-# ext4's, since a scratch file mirrors the offsets of its file.
+# ext4's largest file size, since a scratch file mirrors the offsets of its file.
 _MAX_SIZE = (1 << 44) - 4096
 # A file's first writes go into the journal, which spares small files a scratch file each.
 _INLINE_LIMIT = 64 << 10
@@ -26,21 +26,21 @@ _FIRST_POSITION = 3
 
 
 class Rejected(OSError):
-    """An answer for the caller, as opposed to a failure of ours."""
+    """An errno that is the right answer to a request, as opposed to a failure of ours."""
 
     def __init__(self, code: int) -> None:
         super().__init__(code, os.strerror(code))
 
 
 class Overlay:
-    """The caller has made the checks that the kernel makes: types, permissions, existing names."""
+    """A workspace's live files. Callers make the kernel's checks: types, permissions, existing names."""
 
     def __init__(self, home: Home, contents: Contents, workspace: str, tree: Entry, segment: int) -> None:
         self.contents = contents
         self.nodes = Nodes(contents.store, tree)
         self.scratch = Scratch(home, workspace)
         self.journal = Journal(self.scratch, segment, contents.store.reserve)
-        # Found since the last freeze.
+        # The files found to be lost since the last freeze.
         self.lost: list[InRoot] = []
         self.on_lost: Callable[[Node], None] = lambda node: None
         self.on_retired: Callable[[], None] = lambda: None
@@ -83,7 +83,7 @@ class Overlay:
             self.journal.append(kind(path, now, *fields))
 
     def references(self) -> tuple[list[Entry], set[str]]:
-        """What its loaded files and unloaded directories are made of, and the scratch files in its hands."""
+        """What gc must leave: entries of loaded files and unloaded directories, and scratch files."""
         nodes = self.nodes.by_id.values()
         entries = (node.entry for node in nodes if node.children is None)
         needed = [
@@ -144,7 +144,7 @@ class Overlay:
         node = self._child(directory, name)
         is_staging = directory is self.nodes.top and name.startswith(STAGING) and node.entry.is_dir
         inside = self.nodes.children(node) if is_staging else {}
-        # The applier's goes in one step, unless the kernel must hear that a link count changes.
+        # A staging directory goes in one step, unless the kernel must hear that a link count changes.
         if not is_staging or any(each.entry.link and each.lookups for each in inside.values()):
             self._check_removable(node)
         self._log(directory, records.Remove, now, name)
@@ -274,7 +274,7 @@ class Overlay:
         self._touch(node, now)
 
     def keep(self, node: Node, file: str) -> None:
-        """Go on from a whole copy of the file, because the root's may change at any moment."""
+        """Switch `node` to its whole copy in the scratch `file`, as the root's may change at any moment."""
         self._log(node, records.Keep, 0, file, node.entry.size)
         node.entry.content = Written(b"", 0, [(0, node.entry.size, file, 0)])
         node.lost = False

@@ -1,4 +1,4 @@
-"""What the journal holds."""
+"""The kinds of record in a journal."""
 
 from msgspec import Struct
 
@@ -62,7 +62,7 @@ class Keep(_Record, tag=8):
 
 
 class End(Struct, array_like=True, tag=9):
-    """The last of a segment. Without it, no later segment counts."""
+    """The last record of a segment. Without it, no later segment counts."""
 
 
 Record = Create | Remove | Rename | Link | Write | Truncate | SetAttributes | SetXattr | Keep

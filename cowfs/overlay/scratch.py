@@ -9,7 +9,7 @@ from cowfs.system.linux import make_durable, write_all, write_sparse
 
 
 class Scratch:
-    """Files are named from the directory of all workspaces, since children refer to them too."""
+    """A workspace's scratch files. Their names start with its id, since children refer to them too."""
 
     def __init__(self, home: Home, workspace: str) -> None:
         self.directory = home.workspace(workspace)
@@ -18,11 +18,11 @@ class Scratch:
         self.unsynced: set[str] = set()
         # Made since the last freeze, so no generation refers to them.
         self.fresh: set[str] = set()
-        # Being filled, and not yet any file's.
+        # Files that are being filled, and belong to no node yet.
         self.making: set[str] = set()
-        # No longer needed once the record that says so is on the disk.
+        # Files to delete once the record that made them needless is on the disk.
         self.retired: list[str] = []
-        # The one that was written last.
+        # The descriptor of the file that was written last, by its name.
         self._open: dict[str, int] = {}
 
     def name(self, file: str) -> str:
@@ -58,7 +58,7 @@ class Scratch:
         self.unsynced.add(name)
 
     def close(self) -> None:
-        """Before a written file may be deleted, or its space would stay taken."""
+        """Close the file that was written last. Deleting it would otherwise not free its space."""
         while self._open:
             os.close(self._open.popitem()[1])
 
@@ -69,7 +69,7 @@ class Scratch:
             return -1
 
     def flush(self, skip: Iterable[str]) -> bool:
-        """False if nothing had been written."""
+        """Sync the files written since the last flush, except `skip`. False if there were none."""
         names = self.unsynced.copy()
         self.unsynced.difference_update(names)
         try:

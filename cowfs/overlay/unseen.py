@@ -1,7 +1,7 @@
 """The steps of a plan in directories that the kernel does not know.
 
 Nothing there is cached, open or watched, so they need not go through the mount. Each leaves what the
-applier would, which can so take over at any point.
+applier would, so the applier can take over at any point.
 """
 
 import time
@@ -13,7 +13,7 @@ from cowfs.protocol.provider import Swap
 
 
 def swap_unseen(overlay: Overlay, call: Swap) -> dict[int, int]:
-    """By number, the steps that were as planned, each with its staged inode."""
+    """Make, or only check, the steps that need no kernel. Returns their staged inodes by step number."""
     nodes, now = overlay.nodes, time.time_ns()
     stage = nodes.find(call.directory)
     directories: dict[bytes, Node | None] = {b"": nodes.top}
