@@ -27,12 +27,12 @@ class Serve(_Call, frozen=True):
 
 
 class Freeze(_Call, frozen=True):
-    # That of the last one that was stored.
+    # The segment of the last freeze that was stored.
     segment: int
 
 
 class ListReferences(_Call, frozen=True):
-    """What gc must leave."""
+    """Ask for the entries and scratch files that the provider uses, which gc must leave."""
 
 
 class FollowStore(_Call, frozen=True):
@@ -41,7 +41,7 @@ class FollowStore(_Call, frozen=True):
 
 class Adopt(_Call, frozen=True):
     tree: Entry
-    # The stretches of each scratch file that it needs.
+    # The stretches of each scratch file that the tree needs.
     needs: dict[str, set[tuple[int, int]]]
 
 
@@ -52,13 +52,13 @@ class Stage(_Call, frozen=True):
 
 class Swap(_Call, frozen=True):
     directory: bytes
-    # The number and path of each, and the ctime of what is to be there now.
+    # Each step's number and path, and the ctime of the file that should be there now.
     steps: list[tuple[int, bytes, int | None]]
     only_check: bool
 
 
 class AwaitWrite(_Call, frozen=True):
-    """The reply comes once the journal has a record in this segment or a later one."""
+    """Wait until the journal has a record in `segment` or a later one."""
 
     segment: int
 
@@ -68,7 +68,7 @@ class CountRequests(_Call, frozen=True):
 
 
 class Stop(_Call, frozen=True):
-    """There is no reply."""
+    """Make the provider sync its journal and exit. There is no reply."""
 
 
 Call = (

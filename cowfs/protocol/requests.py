@@ -16,16 +16,16 @@ _BOTH: tuple[Sandbox, ...] = ("door", "mailbox")
 
 
 class Address(Struct, frozen=True):
-    """The workspace with this id; else the one of this name; else the place that holds the directory."""
+    """The place that a request is for: the workspace `id`, else `name`, else the one around `directory`."""
 
     directory: Path
     name: str | None = None
     id: str | None = None
     # Take the directory itself for the root, whatever is around it.
     is_root: bool = False
-    # The directory's, as the caller sees it. Sent only from inside `exec`.
+    # The directory's device, as the caller sees it. Sent only from inside `exec`.
     device: int | None = None
-    # With the directory, the several roots that are meant.
+    # The further roots, if the directory is the first of several.
     more_roots: tuple[Path, ...] = ()
     # The lease that the caller runs under.
     lease: str | None = None
@@ -35,7 +35,7 @@ class Address(Struct, frozen=True):
     timeout: float | None = None
     # Set by mountd: the workspace whose door the request came through.
     confined: str | None = None
-    # And whether it came through one, or the mailbox.
+    # Also set by mountd: whether the request came through a door or the mailbox.
     sandboxed: bool = False
 
     def __post_init__(self) -> None:
@@ -48,9 +48,9 @@ class Tool(NamedTuple):
 
     name: str
     effect: Literal["reads", "writes", "destroys"]
-    # Those of the method's parameters that it offers. If the method has no `name`, that picks the workspace.
+    # The method's parameters that the tool offers. If the method has no `name`, that picks the workspace.
     arguments: tuple[str, ...] = ()
-    # Those that an agent must give, although the API has a default.
+    # The arguments that an agent must give, although the API has a default.
     required: tuple[str, ...] = ()
     # By default the method has the tool's name.
     method: str | None = None
@@ -59,9 +59,9 @@ class Tool(NamedTuple):
 class Request(Struct, Generic[R], frozen=True, tag=True):
     """A request whose result is of the type R. Its class tells mountd and the MCP server how to treat it."""
 
-    # The sandboxes that may send it.
+    # The sandboxes that may send this request.
     sandboxes: ClassVar[tuple[Sandbox, ...]] = ()
-    # It may wait for long, or for gc. So gc does not wait for all of it, only for the locks that it takes.
+    # Whether the request may wait for long, or for gc. Then gc waits only for the locks that it takes.
     waits: ClassVar[bool] = False
     tool: ClassVar[Tool | None] = None
 
@@ -199,7 +199,7 @@ class Publish(Addressed[steps.Publishing], frozen=True):
     discard: bool = False
     # None is the user's default check, and "" is none.
     check: str | None = None
-    # A conflict gets markers in the parent.
+    # Whether a conflict gets markers in the parent.
     markers: bool = False
     # The throwaway workspace in which the check has passed.
     trial: str | None = None
@@ -323,7 +323,7 @@ class ListRuns(Addressed[results.Runs], frozen=True):
     sandboxes = ("mailbox",)
     tool = Tool("runs", "reads", ("name",))
 
-    # Without any, the runs of the place and of the workspaces below it.
+    # The runs to list. If empty, those of the place and of the workspaces below it.
     ids: list[str]
 
 

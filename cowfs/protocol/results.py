@@ -53,14 +53,14 @@ class Forked(Located, frozen=True):
 
 
 class GitWork(Struct, frozen=True):
-    """Commits that exist only in a workspace. With no commits, a further worktree, which may have edits."""
+    """Commits that exist only in a workspace, or, if `commits` is 0, a worktree that may have edits."""
 
     kind: Literal["branch", "stash", "tag", "ref", "detached HEAD", "worktree", "unreadable repository"]
     name: str
     # From the top of the mount, where "." is the workspace's own repository.
     repository: Path
     commits: int
-    # They lead to the workspace's own HEAD, so its files have their changes.
+    # Whether the commits lead to the workspace's own HEAD, so that its files have their changes.
     checked_out: bool = False
 
     def __str__(self) -> str:
@@ -86,7 +86,7 @@ class Agent(Struct, frozen=True):
     # Changed source files: its own, and the parent's that it lacks. None if they cannot be told.
     changes: int | None
     behind: int | None
-    # Whether a publish would conflict now, and after that of which siblings it would.
+    # Whether a publish would conflict now, and the siblings whose publish would make it conflict.
     conflicts_with_parent: bool
     conflicts_with: list[str]
     follow: bool
@@ -94,7 +94,7 @@ class Agent(Struct, frozen=True):
     stays: str | None
     # Bytes of its own: what it has written, and its private repositories.
     disk: int
-    # Under a lease.
+    # Whether the workspace is under a lease.
     busy: bool = False
     git_work: list[GitWork] = []
     # What git is in the middle of there: a merge, rebase, cherry-pick and so on, or just a "conflict".
@@ -104,7 +104,7 @@ class Agent(Struct, frozen=True):
 class Agents(Struct, frozen=True):
     root: Path
     agents: list[Agent]
-    # Those that `cowfs git merge` left in the root.
+    # The conflicts that `cowfs git merge` left in the root.
     conflicts: list[Conflict]
 
 
@@ -113,7 +113,7 @@ RunState = Literal["running", "passed", "failed", "timed out", "cancelled", "los
 
 class Run(Struct, frozen=True):
     id: str
-    # Of its workspace.
+    # The name of the run's workspace.
     name: str
     command: list[str]
     # Lost: the process that watched it was killed, or the machine restarted.
@@ -121,7 +121,7 @@ class Run(Struct, frozen=True):
     code: int | None
     started: float
     ended: float | None
-    # Generations.
+    # The workspace's generations before and after the run.
     before: str
     after: str | None
 
@@ -161,7 +161,7 @@ class Notice(Struct, frozen=True, omit_defaults=True):
     kind: str
     revision: int
     time: float
-    # None for the root.
+    # The workspace's name, or None for the root.
     name: str | None = None
     generation: str | None = None
     operation: str | None = None
@@ -203,7 +203,7 @@ class Event(Struct, frozen=True):
     generation: str
     operation: str | None = None
     message: str = ""
-    # A capture that no command asked for. It expires, as operations do.
+    # Whether it is a capture that no command asked for. Those expire, as operations do.
     automatic: bool = False
 
 
@@ -222,11 +222,11 @@ class Rebased(Struct, frozen=True):
 
 class Resolved(Struct, frozen=True):
     name: str
-    # Only an abort is one.
+    # Set only for an abort, since no other step is an operation.
     operation: str | None
     generation: str
     changes: list[Change]
-    # Those that are not yet marked as resolved.
+    # The conflicts that are not yet marked as resolved.
     conflicts: list[Conflict]
     warnings: list[str]
 
@@ -270,7 +270,7 @@ class Discarded(Struct, frozen=True):
     # The last generation of the workspace and of each descendant, by name.
     generations: dict[str, str]
     warnings: list[str]
-    # A line for each of them that had unpublished work.
+    # A line for each of those workspaces that had unpublished work.
     unpublished: list[str] = []
 
 
@@ -285,7 +285,7 @@ class Published(Struct, frozen=True):
     # The workspace's own commits, oldest first. Their changes were published as files.
     commits_left: list[Commit]
     warnings: list[str]
-    # The operation that discarded it afterwards.
+    # The operation that discarded the workspace afterwards.
     discarded: str | None = None
 
 
@@ -338,14 +338,14 @@ class Daemon(Struct, frozen=True):
     # None if mountd is not running.
     pid: int | None
     providers: list[Provider]
-    # The digest of the code that it started with.
+    # The digest of the code that mountd started with.
     code: str | None = None
     # Roots and mounts with a publish or rebase that could not be finished yet.
     unfinished: list[Path] = []
 
 
 class Ran(Struct, frozen=True):
-    # As a shell gives it: 128 plus the signal if one ended the command, and 124 after a timeout.
+    # The exit code as a shell gives it: 128 plus the signal if one ended the command; 124 after a timeout.
     code: int
     timed_out: bool
     warnings: list[str]

@@ -25,7 +25,7 @@ class GitRecorded(Struct, frozen=True):
 
 
 class Publishing(Struct, frozen=True):
-    """Done; or `command` is to be run in the workspace `trial`; or, with neither, start over."""
+    """A publish's reply: done, or run `command` in the workspace `trial`, or, with neither, start over."""
 
     published: Published | None
     trial: str | None = None
@@ -43,7 +43,7 @@ class Unsigned(Struct, frozen=True):
 
 
 class Branching(Struct, frozen=True):
-    """Done; or the request is to be made again, with `unsigned` signed."""
+    """A branch publish's reply: done, or sign `unsigned` and send the request again."""
 
     published: PublishedBranch | None
     unsigned: list[Unsigned] = []
@@ -62,7 +62,7 @@ class Enclosure(Struct, frozen=True):
     id: str
     name: str
     mount: Path
-    # Also the id of its lease.
+    # The id of the run, and of its lease.
     run: str
     # Where the caller is, from the top of its root or workspace.
     subdirectory: Path

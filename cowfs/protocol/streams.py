@@ -19,7 +19,7 @@ from cowfs.protocol import wire
 
 log = logging.getLogger(__name__)
 
-# For one that connects and then neither sends nor reads.
+# Seconds to wait for a peer that connects and then neither sends nor reads.
 _PEER_TIMEOUT = 60
 _OF_THE_DISK = (errno.EIO, errno.EROFS, errno.EFBIG)
 
@@ -85,7 +85,7 @@ async def _exactly(stream: trio.SocketStream, size: int) -> bytearray:
 
 
 def peer(stream: trio.SocketStream) -> tuple[int, int]:
-    """Its pid and uid."""
+    """The pid and uid of the process at the other end of `stream`."""
     pid, uid, _ = struct.unpack("3I", stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, uid
 
@@ -121,7 +121,7 @@ def decode_request(body: bytes | bytearray | msgspec.Raw, kind: Any) -> Any:
 
 
 def explain(error: Exception) -> CowfsError:
-    """Any exception as a cause and a hint. What was not foreseen goes to the log in full."""
+    """Turn any exception into a cause and a hint. What was not foreseen goes to the log in full."""
     if isinstance(error, CowfsError):
         return error
     if isinstance(error, OSError) and error.strerror:

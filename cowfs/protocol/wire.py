@@ -30,16 +30,16 @@ _KINDS: dict[str, type[CowfsError]] = {
 
 
 class Envelope(msgspec.Struct):
-    """Every release reads this much, so that a mountd can tell when to make way for another."""
+    """The wrapper of a request. Every release reads it, so a mountd can tell when to make way."""
 
-    # The same in each retry.
+    # The request's id, which is the same in each retry.
     id: Annotated[str, msgspec.Meta(min_length=8, max_length=64)]
     request: msgspec.Raw
     # Seconds since the epoch.
     deadline: float | None = None
     # Where the client's code is installed.
     code: Path | None = None
-    # With it, the client's hard resource limits.
+    # The client's hard resource limits, sent along with `code`.
     limits: list[int] = []
 
 
@@ -103,7 +103,7 @@ def frame_error(error: CowfsError) -> bytes:
 
 
 def decode_reply(body: bytes | bytearray, kind: type[T]) -> T:
-    """The result, or the failure raised as its exception."""
+    """Return the result in a reply, or raise its failure as the matching exception."""
     reply = decode(body, _Reply)
     failure = reply.failure
     if failure is None:
