@@ -27,7 +27,7 @@ def _matches(contents: Contents, entry: Entry | None, pattern: bytes) -> bool:
 def dependency_files(
     trees: Trees, contents: Contents, directory: Stored, old: tuple[bytes, ...]
 ) -> list[bytes]:
-    """Those of make's .d files in `directory` that name one of `old`."""
+    """The .d files for make in `directory` that name one of the `old` paths."""
     pattern = b"|".join(re.escape(spelling.make(path, b"") + b"/") for path in old)
     children = trees.load(directory).items()
     return [name for name, entry in children if name.endswith(b".d") and _matches(contents, entry, pattern)]
@@ -37,7 +37,7 @@ def dependency_files(
 def stale_fingerprints(
     trees: Trees, contents: Contents, profile: Stored, old: tuple[bytes, ...], target: bytes
 ) -> list[bytes]:
-    """In a directory such as target/debug: the records of crates that have `old` built in."""
+    """The cargo records in `profile`, such as target/debug, of crates that have an `old` path built in."""
     children, places = trees.load(profile), b"(?:%s)" % b"|".join(map(re.escape, old))
     # Such as env!("CARGO_MANIFEST_DIR"), which cargo does not count among a crate's inputs.
     built_in = rb"# env-dep:CARGO_[\w-]+=" + places

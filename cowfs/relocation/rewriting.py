@@ -1,6 +1,6 @@
-"""Files that name the parent's path, and would make a workspace run the parent's code.
+"""Rewriting the files that name the parent's path, and would make a workspace run the parent's code.
 
-An entry keeps its source id when its bytes are rewritten, so a relocated file counts as unchanged.
+An entry retains its source id when its bytes are rewritten, so a relocated file counts as unchanged.
 """
 
 import re
@@ -46,7 +46,7 @@ class Relocated(NamedTuple):
 def relocate(
     trees: Trees, contents: Contents, tree: Entry, old: Layout, new: Layout, *, source_only: bool = False
 ) -> Relocated:
-    """`tree`, which was at `old`, as it must be at `new`."""
+    """Rewrite the files of `tree` that name its `old` paths, so that they name the `new` ones."""
     if old in (new, {b"": b"/"}):
         return Relocated(tree, [])
     relocation = _Relocation(trees, contents, old, new)
@@ -163,7 +163,7 @@ class _Relocation:
         if len(command) < _MAX_SHEBANG and not re.search(rb"\s", new):
             return b"#!%s\n" % command
         rest = command.removeprefix(new)
-        # The kernel cannot read this one. To sh the next line is a command, and to Python a string.
+        # The kernel cannot read such a shebang. To sh the next line is a command, and to Python a string.
         return b"#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n" % (spelling.shell(new, b""), rest)
 
     def _symlink(self, path: bytes, entry: Entry) -> None:
