@@ -13,7 +13,7 @@ class Checkout:
         self.work_tree = root + b"/" + prefix if prefix else root
         self.repository = repository
         self.excludes = Excludes()
-        # Both from the top of the root.
+        # The tracked files and the directories above them, both from the top of the root.
         self.tracked: set[bytes] = set()
         self.has_tracked: set[bytes] = set()
         self._listing = b""
@@ -24,7 +24,7 @@ class Checkout:
         return relative(path, self.prefix)
 
     def refresh(self, marks: Marks | None) -> None:
-        """Mark what changed in the repository, which the watcher does not see."""
+        """Read the excludes and tracked files again, and mark what changed: the watcher cannot see it."""
         if self.repository is None:
             return
         excludes = self.repository.settings.excludes()

@@ -12,14 +12,14 @@ from cowfs.tree.entry import Entry
 
 
 def is_left_out(name: bytes, path: bytes, exclude: re.Pattern[bytes] | None, *, in_ignored: bool) -> bool:
-    """A `.git` in an ignored directory is just more ignored files."""
+    """Whether a scan skips this name. A `.git` in an ignored directory is just more ignored files."""
     if name.startswith(STAGING) or (is_git(name) and not in_ignored):
         return True
     return bool(exclude and exclude.match(path))
 
 
 def look(absolute: bytes) -> Entry:
-    """A symlink comes with its target."""
+    """The entry for the file at `absolute`. It has no content, except for a symlink's target."""
     entry = make_entry(absolute, os.lstat(absolute))
     if S_ISLNK(entry.mode):
         entry.content = target = os.readlink(absolute)

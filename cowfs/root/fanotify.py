@@ -1,4 +1,4 @@
-"""Hearing of each file on a filesystem whose link count or other attributes change. Only root may."""
+"""Hearing of each file on a filesystem whose link count or attributes change. It needs the superuser."""
 
 import ctypes
 import os
@@ -17,7 +17,7 @@ _MAX_HANDLE = 128
 
 
 def start(directory: bytes) -> int | None:
-    """A descriptor for the events of that directory's filesystem, if this user and filesystem allow it."""
+    """A descriptor for the events of the filesystem of `directory`, or None if fanotify is not allowed."""
     fd: int = libc.fanotify_init(_FLAGS, os.O_RDONLY)
     if fd < 0:
         return None
@@ -42,7 +42,7 @@ def changed_files(fd: int, directory: bytes) -> Iterator[int]:
                 end = at + _LENGTH.unpack_from(events, at)[0]
                 handles.add(events[at + _HANDLE : end])
                 at = end
-    # Only meanwhile, since it keeps the filesystem from being unmounted.
+    # The directory is open only meanwhile, since that prevents unmounting the filesystem.
     with opened(directory) as top:
         for handle in filter(None, handles):
             if (file := libc.open_by_handle_at(top, handle, os.O_PATH | os.O_CLOEXEC)) >= 0:

@@ -71,7 +71,7 @@ def matches_blob(absolute: bytes, found: Entry, algorithm: str, blob: bytes) -> 
 def store_file(
     contents: Contents, algorithm: str, absolute: bytes, earlier: Entry | None, *, mapped: bool
 ) -> tuple[Entry, bool]:
-    """One version of the file, and whether its stat data can be trusted to tell of the next."""
+    """Store one version of a file. Returns its entry, and whether stat data will show the next change."""
     for _ in range(_ATTEMPTS):
         with opened(absolute, OPEN_IN_ROOT) as fd, suppress(KeepsChanging):
             found = _open_regular(fd, absolute)

@@ -22,7 +22,7 @@ _DEPENDENCIES = frozenset(b"node_modules .venv venv site-packages vendor .yarn .
 
 @contextmanager
 def _low_priority() -> Iterator[None]:
-    """For this thread's disk access. Not for its CPU time: it would hold the GIL while it waits."""
+    """Lower this thread's disk priority. Not its CPU priority: it would have the GIL while it waits."""
     thread = psutil.Process(threading.get_native_id())
     thread.ionice(psutil.IOPRIO_CLASS_BE, 7)
     try:
@@ -36,15 +36,15 @@ def default_budget(home: str) -> int:
 
 
 def total_key(root: str) -> bytes:
-    """Of the record that says how much of its budget a root has used. gc counts it afresh."""
+    """The key of the record of how much of its budget a root has used. gc counts that afresh."""
     return f"{root} total".encode()
 
 
 class Offer(NamedTuple):
     content: InRoot
-    # A source file that a lazy fork left in the root.
+    # Whether it is a source file that a lazy fork left in the root.
     source: bool
-    # Not inside an ignored directory.
+    # Whether it lies outside any ignored directory.
     loose: bool
 
 
@@ -52,13 +52,13 @@ class Keeper:
     def __init__(self, root: str, contents: Contents) -> None:
         self._contents = contents
         self._total_key = total_key(root)
-        # Seen by a scan, by path. Only a fork makes them worth keeping.
+        # The files that scans have offered, by path. Only a fork makes them worth keeping.
         self._offered: dict[bytes, Offer] = {}
         self._sources: dict[bytes, InRoot] = {}
         # The next to keep is last.
         self._queue: list[InRoot] = []
         self._over_budget: list[InRoot] = []
-        # They may have changed with no event, as when a link to one is made elsewhere.
+        # Paths that may have changed with no event, as when a link to one is made elsewhere.
         self._doubted: set[bytes] = set()
         self._lock = threading.Lock()
         self._batch_lock = threading.Lock()
@@ -70,12 +70,12 @@ class Keeper:
                 self._sources[offer.content.path] = offer.content
 
     def doubt(self, contents: Iterable[InRoot]) -> None:
-        """Or each later fork would start with those files lost."""
+        """Have the next scan look at these files again, or each later fork would start with them lost."""
         with self._lock:
             self._doubted.update(content.path for content in contents)
 
     def doubt_unkept(self, *, also_waiting: bool) -> None:
-        """Those that the next `begin` will queue, and perhaps those that an earlier one did."""
+        """Doubt the files that the next `begin` will queue and, with `also_waiting`, those queued before."""
         self.doubt(offer.content for offer in self._offered.values())
         if also_waiting:
             self.doubt(self._queue + self._over_budget)
@@ -86,7 +86,7 @@ class Keeper:
         return doubted
 
     def keep_sources(self) -> bool:
-        """Keep what a lazy fork left. False if one had changed, so that the last scan is out of date."""
+        """Keep the source files that a lazy fork left. False if one has changed since the last scan."""
         writes = [
             self._keep(content) for content in self._sources.values() if self._contents.at_risk(content)
         ]
@@ -110,7 +110,7 @@ class Keeper:
         return [write for content in at_risk[:_LOOSE_COUNT] if (write := self._keep(content))]
 
     def keep_some(self, budget: int | None) -> bool:
-        """Keep one batch; False once there is nothing left to do. None is no budget at all."""
+        """Keep one batch of files; False once none is left. A `budget` of None is unlimited."""
         if not self._queue and budget is not None:
             return False
         with self._batch_lock, _low_priority():
@@ -145,6 +145,6 @@ class Keeper:
         return None
 
     def _rank(self, content: InRoot) -> tuple[bool, bool, bool]:
-        """Source files, then dependency trees, then build output; within each, small files first."""
+        """The order of keeping: source files, dependencies, build output; within each, small ones first."""
         dependency = not _DEPENDENCIES.isdisjoint(content.path.split(b"/"))
         return content.path not in self._sources, not dependency, content.size > _LOOSE_SIZE

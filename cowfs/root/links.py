@@ -11,7 +11,7 @@ from cowfs.tree.trees import Trees
 def other_names(
     trees: Trees, old: Entry | None, new: Entry, seen: dict[bytes, Entry], since: int
 ) -> Marks | None:
-    """What a scan has missed that went from `old` to `new`, and has `seen` these linked files.
+    """Mark the names that a scan from `old` to `new` missed of the hard-linked files it has `seen`.
 
     A walk has no `old`. A change after `since` may have fallen between the looks at two names of its file.
     """

@@ -21,7 +21,7 @@ _COARSEST_CTIME = 10**9
 
 
 class Reader:
-    """One scan at a time."""
+    """Scans a root, and remembers what the next scan needs. Only one scan may run at a time."""
 
     def __init__(self, root: Surroundings, tree: Entry | None, unsettled: Iterable[bytes]) -> None:
         self.root = root
@@ -38,14 +38,14 @@ class Reader:
 
     @property
     def exclude(self) -> re.Pattern[bytes] | None:
-        """What the last scan left out."""
+        """The pattern of the paths that the last scan excluded."""
         patterns = [fnmatch.translate(os.path.normpath(pattern).strip("/")) for pattern in self._exclude]
         return re.compile(os.fsencode("|".join(patterns))) if patterns else None
 
     def scan(
         self, exclude: Sequence[str] = (), suspects: Iterable[bytes] = (), *, lazy: bool = False
     ) -> Entry:
-        """With `lazy`, source files outside any repository are left where they are, like ignored ones."""
+        """Return the root's present tree. With `lazy`, source files outside any repository are not read."""
         identity = directory_identity(self.root.path)
         if (identity, exclude) != (self._identity, self._exclude):
             self.root.watcher.lose_track()

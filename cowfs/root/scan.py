@@ -38,7 +38,7 @@ _NO_MARKS = Marks()
 
 
 class Surroundings(NamedTuple):
-    """What a scan works with; it outlives the scan."""
+    """The parts of a root that a scan works with, and that outlive the scan."""
 
     id: str
     path: bytes
@@ -165,7 +165,7 @@ class Scan:
         return self._root.trees.put(found, tree)
 
     def _look(self, name: bytes, path: bytes, in_ignored: bool) -> Entry | None:
-        """None if it is gone or left out."""
+        """The entry at `path`, or None if the file is gone or left out."""
         if is_left_out(name, path, self._exclude, in_ignored=in_ignored):
             return None
         try:
@@ -175,7 +175,7 @@ class Scan:
             return None
 
     def _rules_changed(self, prefix: bytes, marks: Marks, before: Tree) -> bool:
-        """A mark alone does not say so: some files are looked at in every scan."""
+        """Whether a file of ignore rules changed here. A mark is no proof: some are set in every scan."""
         for name in _RULES.intersection(marks.below):
             try:
                 found = look(self._top + prefix + name)
@@ -194,7 +194,7 @@ class Scan:
         try:
             return self._scout.listing(path) if self._scout else dict.fromkeys(os.listdir(self._top + path))
         except PermissionError:
-            # Such as a database's data directory. It is no more readable in the root.
+            # An ignored directory, such as a database's, stays empty. It is no more readable in the root.
             if ignored:
                 return {}
             raise
@@ -203,7 +203,7 @@ class Scan:
         work_tree = self._top + path if path else self._root.path
         repository = Repository.at(work_tree) if possible else None
         if repository:
-            # First, so that git lists it while the checkout is being read.
+            # Open the index first, so that git lists it while the checkout is being read.
             index = self._open_index(repository)
             checkout = self._root.checkouts[path] = Checkout(self._root.path, path, repository)
             if index:
@@ -309,7 +309,7 @@ class Scan:
         return entry
 
     def _failed(self, path: bytes, error: OSError, ignored: bool) -> None:
-        """A file that went away is simply absent. Leaving out any other source file would delete it."""
+        """Raise unless the file is gone, or ignored and unreadable: omitting a source file deletes it."""
         if not self._is_about_the_root(error):
             raise error
         is_out_of_reach = isinstance(error, PermissionError) or error.errno == errno.ENAMETOOLONG
@@ -317,7 +317,7 @@ class Scan:
             raise self._unreadable(path, error) from error
 
     def _is_about_the_root(self, error: OSError) -> bool:
-        """Whatever reads the root names the file in its errors. The others are the state directory's."""
+        """Whether `error` names a file of the root, as errors there do. Others are the state directory's."""
         return isinstance(error.filename, bytes) and within(error.filename, self._root.path)
 
     def _unreadable(self, path: bytes, error: OSError) -> Exception:

@@ -17,7 +17,7 @@ from cowfs.root.entries import is_left_out, look
 from cowfs.root.watcher import Watcher, add_watch
 from cowfs.tree.entry import Entry
 
-# None for a name that has not been looked at.
+# A directory's entries by name, with None for a name that has not been looked at.
 Listing = dict[bytes, Entry | None]
 
 # A walk of fewer names than this is over before a scout is of use.
@@ -30,7 +30,7 @@ class _Orders(msgspec.Struct):
     top: bytes
     exclude: bytes | None
     inotify: int | None
-    # How many directories it may watch.
+    # How many directories the scout may watch.
     watches: int
 
 
@@ -55,10 +55,10 @@ class Scout:
         return _decode(self._brought.pop(path))
 
     def expect(self, names: int) -> None:
-        """The walk has that many more."""
+        """Note that the walk has `names` more names, and start the scout once that is worth it."""
         before, self._names = self._names, self._names + names
         if before <= WORTH_IT < self._names and len(os.sched_getaffinity(0)) > 1:
-            # The scan would take a failure for one of this directory.
+            # Ignore a failure to start, which the scan would blame on this directory.
             with suppress(OSError):
                 self._start()
 
@@ -94,7 +94,7 @@ class Scout:
 
 
 def _walk(orders: _Orders) -> None:
-    """In the scan's order."""
+    """Walk the root in the scan's order, and write each directory's listing to stdout."""
     exclude, stack = re.compile(orders.exclude) if orders.exclude else None, [b""]
     while stack and (orders.inotify is None or orders.watches > 0):
         path = stack.pop()

@@ -21,7 +21,7 @@ LARGE = 10_000
 
 
 class SourceFiles:
-    """A scan holds `lock` throughout. `catch_up` takes it by itself."""
+    """Watches a root's source files. A scan has `lock` throughout; `catch_up` takes it by itself."""
 
     def __init__(self, root: bytes, watcher: Watcher) -> None:
         self._root = root
@@ -44,7 +44,7 @@ class SourceFiles:
 
     def close(self) -> None:
         if self._fanotify is not None:
-            # The kernel takes some milliseconds over it.
+            # The kernel takes some milliseconds to close it.
             threading.Thread(target=os.close, args=(self._fanotify,), daemon=True).start()
             self._fanotify = None
 
@@ -59,7 +59,7 @@ class SourceFiles:
         return self._fanotify is not None
 
     def events(self) -> int | None:
-        """A descriptor of the caller's own that is readable when `catch_up` has events to read, if any."""
+        """A descriptor, for the caller to close, that is readable when `catch_up` has events; or None."""
         with self.lock:
             return None if self._fanotify is None else os.dup(self._fanotify)
 
@@ -79,7 +79,7 @@ class SourceFiles:
             self.waiting.update((path, ctime) for path, ctime in pairs if path in self._told_of)
 
     def catch_up(self, count: int) -> None:
-        """Between scans, do a part of what the next one would have to."""
+        """Between scans, read events and watch up to `count` files, which spares the next scan that."""
         with self.lock:
             self._read_events()
             self._watch_some(count)
@@ -114,7 +114,7 @@ class SourceFiles:
             self._watcher.lose_track()
 
     def _told(self, found: os.stat_result, name: bytes) -> None:
-        """`name` is the kernel's for that file, which may be one that it no longer has."""
+        """Note a fanotify event for a source file. `name` is from the kernel, and may be out of date."""
         with suppress(OSError):
             if os.path.samestat(found, os.lstat(name)):
                 if within(name, self._root):

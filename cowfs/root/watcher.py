@@ -23,7 +23,7 @@ _OPTIONS = int(flags.ONLYDIR | flags.DONT_FOLLOW | flags.EXCL_UNLINK | flags.MAS
 _FILE_MASK = int(flags.ATTRIB | flags.MODIFY | flags.DONT_FOLLOW | flags.MASK_ADD)
 _LOST_TRACK = int(flags.Q_OVERFLOW | flags.UNMOUNT)
 _WATCH_GONE = int(flags.IGNORED)
-# Others can change these without this kernel hearing of it.
+# Filesystems that others can change without this kernel hearing of it.
 _REMOTE = (
     b"nfs",
     b"cifs",
@@ -69,7 +69,7 @@ class Marks:
 
 
 def add_watch(inotify: int, absolute: bytes) -> int:
-    """Before listing the directory, so that no change falls between the two."""
+    """Watch a directory. Do so before listing it, so that no change falls between the two."""
     return inotify_add_watch(inotify, absolute, _MASK | _OPTIONS)
 
 
@@ -77,11 +77,11 @@ class Watcher:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._directories: dict[int, bytes] = {}
-        # By watch and name, since a scout adds watches before the scan has said whose they are.
+        # Event masks by watch and name, since a scout adds watches before the scan knows their paths.
         self._events: dict[tuple[int, str], int] = {}
         self._files: dict[int, bytes] = {}
         self._unwatched: set[bytes] = set()
-        # Of the directories that the last walk has seen, and those since.
+        # The devices of the directories seen in the last walk and since.
         self.devices: set[int] = set()
         self._lost_track = True
         self._remote_devices: set[int] = set()
@@ -112,7 +112,7 @@ class Watcher:
         return len(self._directories) + len(self._files)
 
     def watch(self, absolute: bytes, path: bytes) -> os.stat_result:
-        """The directory as it is once watched: no event would tell of a change before."""
+        """Watch a directory, and only then stat it: no event would tell of a change before the watch."""
         try:
             if self.inotify and self.is_watching:
                 self._directories[add_watch(self.inotify.fileno(), absolute)] = path
@@ -142,12 +142,12 @@ class Watcher:
         return True
 
     def take_unwatched(self) -> set[bytes]:
-        """The files that have had to give their watch back."""
+        """Return and forget the files that have had to give their watch back."""
         unwatched, self._unwatched = self._unwatched, set()
         return unwatched
 
     def end_scan(self) -> None:
-        """A root that cannot watch all its directories gives back every watch, the scout's too."""
+        """If the root cannot watch all its directories, give back every watch, the scout's too."""
         if self.inotify and not self.is_watching and self._directories:
             listing = Path(f"/proc/self/fdinfo/{self.inotify.fileno()}").read_text()
             for watch in re.findall(r"inotify wd:(\w+)", listing):
@@ -191,7 +191,7 @@ class Watcher:
                     self._events[watch, name] = self._events.get((watch, name), 0) | mask
 
     def take(self) -> Marks:
-        """Every change made before this call.
+        """Return the marks of every change made before this call, and forget those changes.
 
         The kernel queues an event before the call that caused it returns, so draining is the fence.
         """
