@@ -21,7 +21,7 @@ def _checks(data: bytes, first: int) -> bytes:
 
 
 class Blobs:
-    """The caller's lock covers all but `read` and `write`."""
+    """The store's large objects. The caller must have its lock for all but `read` and `write`."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -46,7 +46,7 @@ class Blobs:
         return None
 
     def write(self, chunks: Iterator[bytes], origin: int | None) -> tuple[bytes, str]:
-        """A file to `add`. Each chunk but the last is a whole number of blocks."""
+        """Write a temporary blob; returns digest and path for `add`. All chunks but the last fill blocks."""
         hasher, checks, size = blake3(), bytearray(), 0
 
         def hashed() -> Iterator[bytes]:
@@ -73,7 +73,7 @@ class Blobs:
         return hasher.digest(), path
 
     def add(self, digest: bytes, path: str) -> None:
-        """It takes the place of a stored twin, which may be damaged."""
+        """Queue a written file for the next commit. It replaces a stored twin, which may be damaged."""
         if digest in self._pending:
             os.unlink(path)
         else:

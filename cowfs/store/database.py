@@ -61,7 +61,7 @@ class Database:
             if not is_new and not os.path.getsize(f"{store}/{self.name}/data.mdb"):
                 raise Damaged(f"the database in {store} is empty")
             if writable:
-                # It is mapped, and on a full disk the first touch of a hole would be fatal.
+                # The lock file is mapped, and on a full disk the first touch of a hole would be fatal.
                 with opened(f"{store}/{self.name}/lock.mdb", os.O_WRONLY | os.O_CREAT) as fd:
                     os.posix_fallocate(fd, 0, _READERS * 64 + 4096)
             self.env = lmdb.open(
@@ -86,7 +86,7 @@ class Database:
 
     @classmethod
     def for_reading(cls, store: str) -> "Database":
-        """A compaction may replace it while it is being opened."""
+        """Open the database read-only, trying again if a compaction replaces it meanwhile."""
         while True:
             before = os.path.realpath(f"{store}/database")
             try:
@@ -107,14 +107,14 @@ class Database:
         return os.readlink(f"{self._store}/database") == self.name
 
     def sizes(self) -> tuple[int, int]:
-        """Of its file, and of the pages in use."""
+        """The size of the database's file and that of its pages in use, in bytes."""
         with self.env.begin() as txn:
             stats = [txn.stat(table) for table in self.tables.values()]
         pages = sum(each["branch_pages"] + each["leaf_pages"] + each["overflow_pages"] for each in stats)
         return os.path.getsize(f"{self._store}/{self.name}/data.mdb"), pages * stats[0]["psize"]
 
     def compacted(self) -> "Database":
-        """Nothing may write meanwhile."""
+        """Make a compact copy the current database, and return it. Nothing may write meanwhile."""
         name = _new_directory(self._store)
         try:
             self.env.copy(f"{self._store}/{name}", compact=True)
@@ -143,7 +143,7 @@ class Database:
 
 @cache
 def _map_size() -> int:
-    """A quarter of the address space that is free, since a compaction has two databases open."""
+    """LMDB's map size: a quarter of the free address space, since a compaction opens two databases."""
     size = 4 << 40
     while size >= 128 << 20:
         # Reserved and never accessible, so it takes no memory.

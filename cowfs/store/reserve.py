@@ -1,4 +1,4 @@
-"""Space that is held back, so that deleting things still works on a full disk."""
+"""Disk space that is reserved, so that deleting things still works on a full disk."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ def fill(path: str) -> None:
 
 
 def release(path: str) -> bool:
-    """A part of it, since a writer may take that before the next need. False if nothing was left."""
+    """Free a part of the reserve: a writer may take it before the next need. False if none was left."""
     try:
         size = os.path.getsize(path)
         os.truncate(path, max(size - _STEP, 0))
