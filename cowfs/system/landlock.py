@@ -1,4 +1,4 @@
-"""Letting the kernel keep a piece of work, and the programs that it starts, from writing elsewhere."""
+"""Having the kernel confine the writes of a function, and of programs that it starts, to some directories."""
 
 import ctypes
 import os
@@ -19,7 +19,7 @@ _WRITE = _WRITE_FILE | 0x3FF0
 
 
 def is_available() -> bool:
-    """The first version, before Linux 5.19, forbids every move between directories."""
+    """Whether Landlock is usable. Its first version, before Linux 5.19, forbids moves between directories."""
     return bool(libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), _ASK_VERSION) >= 2)
 
 

@@ -26,7 +26,7 @@ def hard_limits() -> list[int]:
 
 
 def are_wider(theirs: list[int]) -> bool:
-    """Whether a mountd started with those hard limits would be freer than this process in every way."""
+    """Whether the hard limits `theirs` are wider than this process's: none lower, and some higher."""
     ours = hard_limits()
     return len(theirs) == len(ours) and theirs != ours and all(map(int.__ge__, theirs, ours))
 
@@ -37,7 +37,7 @@ def lift() -> None:
         wanted = resource.RLIM_INFINITY if most == _NONE else most
         hard = resource.getrlimit(kind)[1]
         if 0 <= hard < most:
-            # Only root may.
+            # Only the superuser may raise a hard limit.
             with suppress(ValueError):
                 resource.setrlimit(kind, (wanted, wanted))
             hard = resource.getrlimit(kind)[1]

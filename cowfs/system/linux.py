@@ -65,7 +65,7 @@ def _open_how(flags: int) -> bytes:
 
 
 def _open_name_by_name(path: bytes, flags: int) -> int:
-    """Linux has openat2 only since 5.6."""
+    """Open a path one name at a time, following no symlink. Linux has openat2 only since 5.6."""
     *directories, name = filter(None, path.split(b"/"))
     with ExitStack() as stack:
         fd = None
@@ -75,13 +75,13 @@ def _open_name_by_name(path: bytes, flags: int) -> int:
 
 
 def memfd(name: bytes) -> int:
-    """A file in memory. conda-forge builds Python without `os.memfd_create`."""
+    """Make a file in memory and return its descriptor. conda-forge's Python lacks `os.memfd_create`."""
     check(fd := libc.memfd_create(name, _MFD_CLOEXEC))
     return int(fd)
 
 
 def punch_hole(fd: int, start: int, end: int) -> None:
-    """Give those bytes of a file back to the disk, where its filesystem can."""
+    """Give bytes `start` to `end` of a file back to the disk, where its filesystem can."""
     libc.fallocate64(fd, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(end - start))
 
 
@@ -104,7 +104,7 @@ def reflink(source: int, target: int) -> bool:
 
 
 def is_open_for_writing(directory: int, name: bytes) -> bool:
-    """The kernel refuses a read lease on such a file. False if this user may not ask."""
+    """Whether a process has the file open for writing, as a read lease tells. False if we may not ask."""
     try:
         with opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, directory) as fd:
             # A writer that comes before we close would otherwise end us with SIGIO.
@@ -151,7 +151,7 @@ def make_durable(directory: str | bytes, paths: Collection[str] | Collection[byt
 
 
 def disk_use(path: str, *, own_only: bool = False) -> int:
-    """Bytes. With `own_only`, without files that have another name."""
+    """The bytes on disk at and below `path`. With `own_only`, files with another name do not count."""
     total, stack, seen = 0, [path], set()
     while stack:
         with suppress(FileNotFoundError):
@@ -166,7 +166,7 @@ def disk_use(path: str, *, own_only: bool = False) -> int:
 
 
 def directory_identity(path: bytes) -> tuple[int, int]:
-    """Inode and birth time: a new directory often gets the inode of the one just deleted."""
+    """A directory's inode and birth time: a new one often gets the inode of the one just deleted."""
     buffer = ctypes.create_string_buffer(256)
     check(libc.statx(AT_FDCWD, path, 0, _STATX_INO_BTIME, buffer), path)
     inode, seconds, nanoseconds = struct.unpack_from("=32xQ40xqI", buffer)
@@ -183,7 +183,7 @@ def stamp(path: bytes) -> tuple[int, int, int] | None:
 
 
 def device_and_inode(path: bytes) -> tuple[int, int]:
-    """What identifies a file, from the kernel's cache, so that a mount that hangs does no harm."""
+    """A file's device and inode, from the kernel's cache, so that a mount that hangs does no harm."""
     buffer = ctypes.create_string_buffer(256)
     check(libc.statx(AT_FDCWD, path, _STATX_DONT_SYNC, _STATX_INO_BTIME, buffer), path)
     inode, major, minor = struct.unpack_from("=32xQ96xII", buffer)

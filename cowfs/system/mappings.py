@@ -40,7 +40,7 @@ def shared_mappings() -> list[Mapping]:
 
 
 def _of_process(fd: int, name: "ctypes.Array[ctypes.c_char]") -> Iterator[tuple[int, bytes]]:
-    """Since Linux 6.11 the kernel can search, which spares it writing out every mapping of a browser."""
+    """Yield a process's shared writable files. Linux 6.11 can search, which beats listing all mappings."""
     address = 0
     while True:
         query = _QUERY.pack(_QUERY.size, _WANTED, address, *[0] * 8, len(name), 0, ctypes.addressof(name), 0)

@@ -33,7 +33,7 @@ def check_fuse() -> None:
 
 
 def mount(path: bytes, *, allow_other: bool) -> int:
-    """Returns the mount's descriptor of /dev/fuse."""
+    """Mount a FUSE filesystem at `path`, and return its descriptor of /dev/fuse."""
     # With no open request, only the kernel can check permissions.
     options = "fsname=cowfs,subtype=cowfs,default_permissions,nosuid,nodev,noatime"
     ours, theirs = socket.socketpair()
@@ -58,7 +58,7 @@ def mount(path: bytes, *, allow_other: bool) -> int:
 
 
 def rescue(bare: int, mount: bytes) -> None:
-    """Move in what was written to the directory under the mount, while one provider replaced another."""
+    """Move into the mount what was written to the `bare` directory while one provider replaced another."""
     for name in os.listdir(bare):
         target = os.path.join(os.fsdecode(mount), name)
         with suppress(OSError):

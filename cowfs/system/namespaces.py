@@ -24,13 +24,13 @@ def processes() -> Iterator[tuple[int, int]]:
 
 
 def end_namespaces(namespaces: Collection[int]) -> None:
-    """SIGTERM, then SIGKILL, for every process in them, daemons too."""
+    """Send SIGTERM, then SIGKILL, to every process in `namespaces`, daemons too."""
 
     def signal_all(number: int) -> bool:
         members = [pid for pid, namespace in processes() if namespace in namespaces] if namespaces else []
         for pid in members:
             with suppress(OSError):
-                # Held open, so that its number cannot pass to another namespace.
+                # The namespace stays open, so that its inode number cannot pass to another.
                 if number == signal.SIGTERM:
                     pinned.append(os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY))
                 os.kill(pid, number)
