@@ -21,7 +21,7 @@ from cowfs.system.linux import open_without_symlinks
 from cowfs.tree.entry import Content, Entry, InRoot, Stored, Written, object_of
 from cowfs.tree.revisions import put_revision
 
-# Whatever took the file's place, opening it must neither wait nor lead elsewhere.
+# Whatever has replaced the file, opening it must neither wait nor lead elsewhere.
 OPEN_IN_ROOT = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _EXTRACTED_LIMIT = 64
 _ALGORITHMS = {"sha1": hashlib.sha1, "sha256": hashlib.sha256}
@@ -72,7 +72,7 @@ class Contents:
             file.close()
 
     def read(self, content: Content, offset: int, size: int) -> bytes:
-        """Exactly `size` bytes, which must lie within the file. Never waits for another process."""
+        """Read exactly `size` bytes, which must lie within the file. Raises NeedsGit rather than wait."""
         if isinstance(content, InRoot):
             data = self._read_in_root(content, offset, size)
         elif isinstance(content, Written):
@@ -149,7 +149,7 @@ class Contents:
         return put_revision(self.store, self.read, hashed(), earlier), hasher.digest()
 
     def keep(self, content: InRoot) -> bytes:
-        """Store a file of the root. Raises Lost."""
+        """Copy a file of the root into the store, and return its digest. Raises Lost."""
         if content.size <= SMALL:
             return self.store.put(self.read(content, 0, content.size))
 
@@ -159,7 +159,7 @@ class Contents:
                 if len(chunk := os.pread(fd, wanted, offset)) < wanted:
                     raise Lost(content)
                 yield chunk
-            # Last of all, so that it covers a reflink too.
+            # Check last of all, so that the check covers a reflink too.
             yield b""
             if not content.matches(os.fstat(fd)):
                 raise Lost(content)
@@ -172,7 +172,7 @@ class Contents:
             raise Lost(content) if self.is_lost(content) else error from None
 
     def as_source(self, entry: Entry, algorithm: str, earlier: Entry | None = None) -> Entry:
-        """A file or symlink with its blob id known and its bytes safe. Raises Lost."""
+        """`entry` as a source file: with its blob id known and its bytes safe. Raises Lost."""
         content = entry.content
         if entry.source_id:
             return entry
@@ -187,7 +187,7 @@ class Contents:
         return self.store.record(Table.KEPT, content.kept_key)
 
     def _open(self, content: InRoot, flags: int) -> int:
-        """A symlink in the root could lead into the very mount that is asking."""
+        """Open a root's file, following no symlink: one could lead into the very mount that is asking."""
         root = self._roots.get(content.root)
         if root is None:
             root = self.store.record(Table.ROOT_PATHS, content.root.encode())

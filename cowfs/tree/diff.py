@@ -14,7 +14,7 @@ from cowfs.tree.trees import Trees
 
 
 class Change(NamedTuple):
-    """Neither side is a directory."""
+    """A file that differs between two trees. Neither side is a directory."""
 
     path: bytes
     old: Entry | None
@@ -47,7 +47,7 @@ class Differ:
         hidden: Sequence[Callable[[Change], bool]] = (),
         repositories: Mapping[bytes, Repository] = {},
     ) -> None:
-        """`repositories` are those of the target of a merge, by their directory. Their attributes count."""
+        """`repositories` are a merge target's, by directory. Their attributes say how files merge."""
         self._hidden = hidden
         self.repositories = repositories
         self.trees = trees
@@ -136,7 +136,7 @@ class Differ:
 
 
 def _untouched(one: Entry | None, other: Entry | None) -> bool:
-    """As far as ignored files go."""
+    """Whether two entries are the same as far as ignored files go."""
     if all(each.is_dir and not each.has_ignored for each in (one, other) if each):
         return True
     if one is None or other is None:

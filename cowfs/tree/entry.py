@@ -12,13 +12,13 @@ STAND_IN_LENGTH = 16
 
 
 class Stored(Struct, array_like=True, frozen=True, gc=False, tag=0):
-    """In the store. For a directory, the object is its tree."""
+    """Content that is an object in the store. For a directory, the object is its tree."""
 
     digest: bytes
 
 
 class InRoot(Struct, array_like=True, frozen=True, gc=False, tag=1):
-    """In the root's own file while that stays as it was; then in git's `blob`, or kept, or lost."""
+    """Content in the root's own file while that is unchanged; then in git's `blob`, or kept, or lost."""
 
     root: str
     path: bytes
@@ -47,7 +47,7 @@ class InRoot(Struct, array_like=True, frozen=True, gc=False, tag=1):
         return blake3(self.kept_key).digest(STAND_IN_LENGTH)
 
 
-# Start and end in the file, then the scratch file or object that holds those bytes, and the offset there.
+# Start and end in the file, then the scratch file or object that has those bytes, and the offset there.
 Extent = tuple[int, int, str, int]
 
 
@@ -62,7 +62,7 @@ def object_of(name: str) -> bytes | None:
 
 
 class Written(Struct, array_like=True, gc=False, tag=2):
-    """Sorted extents over the first `limit` bytes of `lower`. The rest is zeros."""
+    """Content made of sorted extents over the first `limit` bytes of `lower`. The rest is zeros."""
 
     lower: bytes | Stored | InRoot
     limit: int
@@ -74,7 +74,7 @@ Content = bytes | Stored | InRoot | Written
 
 
 class Entry(Struct, array_like=True, gc=False, omit_defaults=True):
-    """Entries are shared: change one in place only if you made or decoded it yourself."""
+    """A file's metadata and content. Entries are shared: change only one that you made or decoded."""
 
     mode: int
     size: int
@@ -92,7 +92,7 @@ class Entry(Struct, array_like=True, gc=False, omit_defaults=True):
     # Shared by the names of one hard-linked file. In a directory: whether any lies below.
     link: int = 0
     xattrs: dict[bytes, bytes] | None = None
-    # In a directory: whether anything below may name the place that it is in. See relocation.py.
+    # In a directory: whether an anchor lies below, so that files may name its path. See cowfs.relocation.
     anchored: bool = False
     device: int = 0
     # In a directory: whether an ignored file lies below, or one that a lazy fork did not read.
@@ -136,5 +136,5 @@ class Generation(Struct, array_like=True, frozen=True):
     # For each repository, by its directory: the commit that the base stands on.
     commits: dict[bytes, bytes | None]
     root: str = ""
-    # Ignored files that the workspace has since replaced were taken out of it, to save space.
+    # Whether gc has taken out the ignored files that the workspace has since replaced, to save space.
     thinned: bool = False

@@ -98,7 +98,7 @@ def _extend(extents: list[Extent], pieces: list[Extent]) -> None:
 
 
 def _store(store: Store, read: Read, extents: list[Extent], new: IO[bytes]) -> Stored | Written:
-    """One new object takes the new bytes, and those of each old object that is not worth referring to."""
+    """Store the new bytes as one object, with those of each old object that is not worth referring to."""
     used = Counter[str]()
     for start, end, name, _ in extents:
         used[name] += end - start

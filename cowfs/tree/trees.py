@@ -19,14 +19,14 @@ _ANCHORS = frozenset((b".git", b"pyvenv.cfg", b".bin", b"CMakeCache.txt", b"meso
 
 
 def is_anchored(entry: Entry) -> bool:
-    """A directory with an anchor below it, or an absolute symlink."""
+    """Whether `entry` is a directory with an anchor below it, or an absolute symlink."""
     return entry.anchored or (
         entry.is_symlink and isinstance(entry.content, bytes) and entry.content[:1] == b"/"
     )
 
 
 def is_build_directory(names: Container[bytes]) -> bool:
-    """Of CMake or Meson, away from the sources. It is full of absolute paths, so it counts as ignored."""
+    """Whether `names` are a separate CMake or Meson build's. Full of absolute paths, it counts as ignored."""
     generated = b"CMakeCache.txt" in names or b"meson-private" in names
     return generated and b"CMakeLists.txt" not in names and b"meson.build" not in names
 
@@ -40,7 +40,7 @@ def in_order(tree: Tree) -> Tree:
 
 
 def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
-    """The entry of `directory` holding exactly `tree`, which is in order, and the object that it names."""
+    """The entry of `directory` with exactly the sorted `tree` in it, and that tree's encoded object."""
     data = _encode(tree)
     sources, directories = [], 0
     linked, has_ignored, anchored = False, False, not _ANCHORS.isdisjoint(tree) or is_git_directory(tree)
@@ -76,14 +76,14 @@ class TreeStore(Protocol):
 
 
 class Trees:
-    """The trees that it returns are shared: copy one before changing it."""
+    """Reads, caches and makes trees. Those that it returns are shared: copy one before changing it."""
 
     def __init__(self, store: TreeStore) -> None:
         self.store = store
         self._cache: OrderedDict[bytes, Tree] = OrderedDict()
 
     def children(self, entry: Entry | None) -> Tree:
-        """Empty for anything but a directory."""
+        """A directory's entries by name. Empty for anything but a directory."""
         if entry is None or not S_ISDIR(entry.mode) or not isinstance(entry.content, Stored):
             return {}
         return self.load(entry.content)
@@ -100,7 +100,7 @@ class Trees:
 
     def put(self, directory: Entry, tree: Tree) -> Entry:
         entry, data = seal(directory, tree := in_order(tree))
-        # Versions of a directory so share their unchanged entries, which makes them quick to compare.
+        # Cached, versions of a directory share their unchanged entries, and so are quick to compare.
         self._remember(self.store.put(data), tree)
         return entry
 
