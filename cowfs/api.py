@@ -1,4 +1,4 @@
-"""The Python API. Handles hold no connection and no changing state, so threads can share them."""
+"""The Python API. Handles have no connection and no changing state, so threads can share them."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,13 +29,13 @@ def open(
     home: PathLike | None = None,
     timeout: float | None = None,
 ) -> "Place":
-    """The root or workspace that holds `path`. With `root`, or `more` roots, `path` itself is the root."""
+    """Open the root or workspace around `path`. With `root` or `more` roots, `path` itself is a root."""
     check_timeout(timeout)
     try:
         directory, others = absolute(path), tuple(map(absolute, more))
     except OSError:
         raise Refused("the current directory no longer exists", "`cd` to the project and try again") from None
-    # It may be in a mount that has yet to come back.
+    # The directory may be in a mount that has yet to come back.
     if not os.path.lexists(directory) and os.path.exists(Home.find(home).store):
         start_daemon(home)
     if not os.path.lexists(directory):
@@ -77,7 +77,7 @@ class Place:
         return Fork(self._home, replace(self._address, name=None, id=forked.id), forked)
 
     def workspace(self, name: str | None = None) -> "Workspace":
-        """The workspace of that name under the same root. Without a name, this place, if it is one."""
+        """A handle on the workspace `name` of the same root, or without a name on this place."""
         return Workspace(
             self._home, self._address if name is None else replace(self._address, name=name, id=None)
         )
@@ -95,18 +95,18 @@ class Place:
         return call(self._home, requests.GetLog(self._address)).events
 
     def undo(self, operation: str | None = None) -> results.Undone:
-        """Take back that publish, rebase, restore or discard; by default the root's last one."""
+        """Take back a publish, rebase, restore or discard by its id; by default the root's last."""
         return call(self._home, requests.Undo(self._address, operation))
 
     def runs(self) -> list[results.Run]:
-        """Here and below, oldest first."""
+        """The runs of this place and of the workspaces below it, oldest first."""
         return call(self._home, requests.ListRuns(self._address, [])).runs
 
     def wait(self, runs: Sequence[str], *, any: bool = False, timeout: float | None = None) -> results.Waited:
         return wait(self._home, self._address, runs, first=any, timeout=timeout)
 
     def logs(self, run: str, cursor: int = 0) -> results.Output:
-        """A detached run's output after `cursor` bytes, so far."""
+        """The output that a detached run has written so far, from the byte offset `cursor` on."""
         return next(self.follow_logs(run, cursor))
 
     def follow_logs(self, run: str, cursor: int = 0) -> Iterator[results.Output]:
@@ -116,7 +116,7 @@ class Place:
         return call(self._home, requests.CancelRun(run))
 
     def watch(self, since: int | None = None) -> Iterator[results.Notice]:
-        """A snapshot, unless `since` is given, then each event of the root, until mountd is stopped."""
+        """Yield the root's events until mountd stops. Without `since`, a snapshot comes first."""
         while True:
             news = call(self._home, requests.Watch(self._address, since))
             yield from news.notices
@@ -176,7 +176,7 @@ class Workspace(Place):
         against: str | None = None,
         format: Literal["patch", "stat", "none"] = "patch",
     ) -> results.Diff:
-        """Its own changes since its base, or since the workspace or generation `against`."""
+        """This workspace's changes since its base, or since the workspace or generation `against`."""
         request = requests.GetDiff(self._address, format, against, path_list(paths))
         return call(self._home, request)
 
@@ -191,7 +191,7 @@ class Workspace(Place):
         return self._resolve("rebase", "abort")
 
     def restore(self, generation: str, paths: Sequence[PathLike] = ()) -> results.Restored:
-        """Put its source files, or only `paths`, back to a generation."""
+        """Put this workspace's source files, or only `paths`, back to a generation."""
         request = requests.Restore(self._address, generation, path_list(paths))
         return call(self._home, request)
 
@@ -205,18 +205,18 @@ class Workspace(Place):
         discard: bool = False,
         on_check: Callable[[str], None] = lambda command: None,
     ) -> results.Published:
-        """Merge its changes into the parent. Conflicted, Held and CheckFailed mean that nothing changed."""
+        """Merge this workspace into its parent. After Conflicted, Held or CheckFailed, nothing changed."""
         request = requests.Publish(self._address, dry_run, path_list(paths), include_ignored, discard, check)
         return publishing.publish(self._home, request, on_check)
 
     def merge(self) -> results.Published:
-        """As `publish`, but it raises Conflicted after leaving markers in the parent."""
+        """Publish this workspace, but on a conflict leave markers in the parent and raise Conflicted."""
         return publishing.publish(self._home, requests.Publish(self._address, markers=True), lambda _: None)
 
     def publish_branch(
         self, branch: str, *, dry_run: bool = False, discard: bool = False
     ) -> results.PublishedBranch:
-        """Hand its own commits and uncommitted work to the parent's repository as `branch`."""
+        """Hand this workspace's commits and uncommitted work to the parent's repository as `branch`."""
         request = requests.PublishBranch(self._address, branch, dry_run, discard)
         return publishing.publish_branch(self._home, request)
 
@@ -232,7 +232,7 @@ class Workspace(Place):
         stdout: IO[Any] | None = None,
         stderr: IO[Any] | None = None,
     ) -> results.Ran:
-        """Run `command` in the workspace, which also covers the paths of the root and its other ancestors."""
+        """Run `command` in this workspace, whose files it also sees at the path of each ancestor."""
         check_timeout(timeout)
         with self.start(
             command, same_path=same_path, confine=confine, env=env, stdio=(stdin, stdout, stderr)
@@ -248,7 +248,7 @@ class Workspace(Place):
         env: Mapping[str, str] | None = None,
         stdio: Sequence[IO[Any] | None] = (None, None, None),
     ) -> "Execution":
-        """As `run`, without waiting. Leaving the result as a context manager ends the command."""
+        """Start `command` as `run` does, without waiting. Leaving the result's `with` block ends it."""
         from cowfs.execution.enclosure import Options
         from cowfs.execution.starting import start
 
@@ -264,7 +264,7 @@ class Workspace(Place):
         confine: bool = False,
         env: Mapping[str, str] | None = None,
     ) -> str:
-        """As `run`, but it goes on by itself and its output is kept. Returns the run's id."""
+        """Start `command` as `run` does, but in the background with its output saved. Returns a run id."""
         from cowfs.execution.enclosure import Options
         from cowfs.execution.runner import detach
 
@@ -274,14 +274,14 @@ class Workspace(Place):
 
     @contextmanager
     def lease(self, purpose: str = "a program", *, timeout: float | None = None) -> Iterator[None]:
-        """Meanwhile it does not follow its parent, and is neither discarded nor published whole."""
+        """Take a lease, under which this workspace does not follow, get discarded or publish whole."""
         check_timeout(timeout)
         id = self.locate().id
         lease = call(self._home, requests.TakeLease(self._address, purpose, timeout))
         try:
             yield
         finally:
-            # After `daemon stop` it ends with this process.
+            # After `daemon stop`, the lease ends with this process.
             with suppress(NotRunning):
                 call(self._home, requests.ReleaseLease(id, lease), start=False)
 
@@ -293,7 +293,7 @@ class Workspace(Place):
         return call(self._home, request)
 
     def discard(self, *, force: bool = False) -> results.Discarded:
-        """Move it and its descendants to the trash."""
+        """Move this workspace and its descendants to the trash."""
         return call(self._home, requests.Discard(self._address, force))
 
 
@@ -339,7 +339,7 @@ def daemon_status(home: PathLike | None = None) -> results.Daemon:
 
 
 def stop_daemon(home: PathLike | None = None) -> results.Daemon:
-    """Unmount everything cleanly. The next call brings the mounts back."""
+    """Stop mountd and unmount everything cleanly. The next call brings the mounts back."""
     return _if_running(home, requests.StopDaemon())
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 
 class Side(Struct, frozen=True):
-    """What one of the three trees has of a conflict."""
+    """One version of a conflicted file: the base's, ours or theirs."""
 
     path: Path
     # file, symlink, directory or special.
@@ -24,14 +24,14 @@ class Conflict(Struct, frozen=True):
     kind: str
     # The first and last line of the first clash, in the file that was merged into.
     lines: tuple[int, int] | None = None
-    # Ours is the place that was merged into. None where there is no such file.
+    # Ours is the place that was merged into. A side is None if it has no such file.
     base: Side | None = None
     ours: Side | None = None
     theirs: Side | None = None
 
 
 class CowfsError(Exception):
-    """One line with the cause, and one with what to do about it."""
+    """The base of cowfs's errors. `cause` says in a line what is wrong, and `hint` what to do."""
 
     def __init__(self, cause: str, hint: str) -> None:
         super().__init__(cause, hint)
@@ -58,7 +58,7 @@ class Conflicted(CowfsError):
 
 
 class CheckFailed(CowfsError):
-    """The check of a publish ended with `code`, or 0 if the parent kept moving under it. Nothing changed."""
+    """A publish's check failed with `code`, which is 0 if the parent never rested. Nothing changed."""
 
     def __init__(self, cause: str, hint: str, code: int) -> None:
         super().__init__(cause, hint)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 INSTALLED = os.path.dirname(os.path.dirname(__file__))
 # Set for commands under `exec`, to the state directory of their workspace.
 INSIDE_EXEC = "COWFS_EXEC"
-# And this to the lease that they run under, which does not stand in their own way.
+# Set for the same commands, to the lease that they run under, which does not stand in their own way.
 OWN_LEASE = "COWFS_LEASE"
 
 
@@ -63,7 +63,7 @@ class Home:
         return f"{self.workspaces}/{workspace}"
 
     def run(self, id: str) -> str:
-        """The stem of its files."""
+        """The path of a run's files, without their extension."""
         return f"{self.runs}/{id}"
 
     def door(self, workspace: str) -> str:

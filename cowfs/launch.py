@@ -11,9 +11,9 @@ def main() -> None:
         hook(words[1], words[2])
     import gc
 
-    # A command is over before a collection would pay.
+    # A command is over before a garbage collection would pay.
     gc.set_threshold(100_000)
-    # msgspec would take it if it is there, and with it `inspect` and `ast`: a tenth of a command's time.
+    # Hide this from msgspec, which would import it, `inspect` and `ast`: a tenth of a command's time.
     sys.modules["typing_extensions"] = None  # type: ignore[assignment]
     import msgspec  # noqa: F401
 

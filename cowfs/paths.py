@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import AnyStr
 
-# The applier's directory. Scans skip it and listings hide it.
+# The prefix of the applier's staging directories. Scans skip them and listings hide them.
 STAGING = b".cowfs-staging-"
 # Where each root's directory of a tree is on the machine. A single root is the top, b"".
 Layout = dict[bytes, bytes]
@@ -48,7 +48,7 @@ def moved(path: AnyStr, moves: Mapping[AnyStr, AnyStr]) -> AnyStr | None:
 
 
 def chosen_by(paths: Collection[bytes]) -> Callable[[bytes], bool]:
-    """Tells whether a path in a tree is one of `paths`, or below one."""
+    """A function that tells whether a path in a tree is one of `paths`, or below one."""
     tops = paths if isinstance(paths, set) else set(paths)
     return lambda path: path in tops or b"" in tops or not tops.isdisjoint(ancestors(path))
 
@@ -60,7 +60,7 @@ def located(layout: Layout, path: bytes) -> bytes | None:
 
 
 def mentions(*directories: bytes) -> re.Pattern[bytes]:
-    """Finds these directories in text, but not as part of a longer name."""
+    """A pattern that finds `directories` in text, but not as part of a longer name."""
     choices = b"|".join(map(re.escape, sorted(directories, key=len, reverse=True)))
     before = rb"(?<![\w./-])|(?<=://)|(?<=-[IL])|(?<=\s-[A-Za-z])|(?<=:-)"
     return re.compile(rb"(?:%s)(?:%s)(?=$|[/\s:;,'\"=)\]}|&<>`])" % (before, choices))
@@ -71,13 +71,13 @@ def is_git(name: bytes) -> bool:
 
 
 def is_reserved(path: bytes) -> bool:
-    """It lies in a git directory, or in the applier's."""
+    """Whether `path` lies in a git directory or a staging directory."""
     lowered = b"/%s/" % path.lower()
     return b"/.git/" in lowered or b"/" + STAGING in lowered
 
 
 def show(text: str | bytes | os.PathLike[str]) -> str:
-    """A name as it is safe to print: quoted if it holds control characters or is not UTF-8."""
+    """A name as it is safe to print: quoted if it contains control characters or is not UTF-8."""
     decoded = os.fsdecode(text)
     return decoded if decoded.isprintable() else repr(os.fsencode(decoded))[1:]
 
@@ -88,11 +88,11 @@ def abridged(path: bytes) -> str:
 
 
 def listed(paths: Sequence[bytes], most: int = 10) -> str:
-    """The first of those paths for a message, and how many more there are."""
+    """The first `most` of `paths` for a message, and how many more there are."""
     more = f" and {len(paths) - most:,} more" if paths[most:] else ""
     return ", ".join(map(show, paths[:most])) + more
 
 
 def quote(word: str) -> str:
-    """What a user typed, for an error about it."""
+    """Quote and shorten what a user typed, for an error about it."""
     return repr(word[:80])

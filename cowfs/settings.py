@@ -64,7 +64,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load_settings(root: bytes | None = None) -> Settings:
-    """Without a root, the user's own."""
+    """The user's settings, overridden by those in the `.cowfs.toml` of `root` if one is given."""
     user = _read(os.path.join(platformdirs.user_config_dir("cowfs"), "config.toml"))
     project = _read(os.path.join(os.fsdecode(root), ".cowfs.toml"), shipped=True) if root else {}
     return msgspec.convert(user | {k: v for k, v in project.items() if k not in _USER_ONLY}, Settings)
