@@ -1,7 +1,6 @@
 """Run the named cases. Print each as a line of JSON, and then the receipt."""
 
 import ctypes
-import json
 import multiprocessing
 import os
 import platform
@@ -21,7 +20,7 @@ from cowfs.diagnostics.installation import code_digest
 from cowfs.diagnostics.receipt import CASES, SCHEMA, Case, Receipt
 from cowfs.paths import show
 from qualification import files, isolation, lifetime, names
-from qualification.trial import Failed, Trial, cowfs
+from qualification.project import LARGE, TEXT, Failed, Project
 
 _TIMEOUT = 20
 
@@ -38,7 +37,7 @@ def main() -> None:
                 print(msgspec.json.encode(cases[-1]).decode(), flush=True)
         finally:
             with suppress(Failed):
-                cowfs(scratch, "daemon", "stop")
+                Project(scratch, scratch).cowfs("daemon", "stop")
     print(msgspec.json.encode(_receipt(cases)).decode())
 
 
@@ -53,13 +52,8 @@ def _isolate(scratch: Path) -> None:
 
 
 def _attempt(name: str, directory: Path) -> str:
-    """Why it failed, or nothing. In a process of its own, since a broken mount can hang its caller."""
-    attribute = name.replace("-", "_")
-    case = next(
-        getattr(module, attribute)
-        for module in (files, names, isolation, lifetime)
-        if hasattr(module, attribute)
-    )
+    """Return why a case fails, if it does. It runs in a child process, since a broken mount can hang."""
+    case = (vars(files) | vars(names) | vars(isolation) | vars(lifetime))[name.replace("-", "_")]
     receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=_run, args=(case, directory, sender))
     process.start()
@@ -69,9 +63,9 @@ def _attempt(name: str, directory: Path) -> str:
             return str(receiver.recv())
         # Only a provider's end frees a process that waits for its answer.
         with suppress(Failed, ProcessLookupError):
-            for provider in json.loads(cowfs(directory, "daemon", "status", "--json"))["providers"]:
-                if Path(provider["mount"]).parent.name.startswith(f"case{directory.name}-"):
-                    os.kill(provider["pid"], signal.SIGKILL)
+            for provider in Project(directory, directory).providers():
+                if provider.mount.parent.name.startswith(f"case{directory.name}-"):
+                    os.kill(provider.pid, signal.SIGKILL)
         return f"no result within {_TIMEOUT} seconds"
     except EOFError:
         return "the case's process died"
@@ -80,9 +74,12 @@ def _attempt(name: str, directory: Path) -> str:
         process.join(5)
 
 
-def _run(case: Callable[[Trial], None], directory: Path, sender: Connection) -> None:
+def _run(case: Callable[[Project], None], directory: Path, sender: Connection) -> None:
     try:
-        case(Trial(directory))
+        project = Project(directory, directory / f"case{directory.name}")
+        project.commit({"text": TEXT, "large": LARGE, "src/deep/inner": "inner", ".gitignore": "*.o\n"})
+        project.write({"untracked": "new\n", "out.o": "built\n"})
+        case(project)
         sender.send("")
     except Exception as error:
         sender.send(str(error) if isinstance(error, Failed) else f"{type(error).__name__}: {error}")
@@ -109,7 +106,7 @@ def _receipt(cases: list[Case]) -> Receipt:
 
 
 def _libfuse_version() -> str:
-    """Of the library that pyfuse3 is linked with."""
+    """The version of the libfuse that pyfuse3 is linked with."""
     try:
         import pyfuse3
     except ImportError:

@@ -3,45 +3,43 @@
 import os
 import shutil
 
-from qualification.trial import LARGE, Failed, Trial, contents, eventually, same, shell
+from qualification.project import LARGE, Failed, Project, contents, kill, same, unchanged, wait_for
 
 
-def crash_detach_recovery(trial: Trial) -> None:
-    mount = trial.fork()
+def crash_detach_recovery(project: Project) -> None:
+    mount = project.fork()
     (mount / "closed").write_bytes(LARGE)
-    shell("echo more >> text; mv src lib; rm untracked", mount)
-    before, pid = contents(mount), trial.provider(mount)["pid"]
-    trial.kill_provider(mount)
+    project.sh("echo more >> text; mv src lib; rm untracked", mount)
+    before, pid = contents(mount), project.provider(mount).pid
+    kill(pid)
 
     def is_back() -> bool:
         try:
-            return trial.provider(mount)["pid"] != pid and bool(os.statvfs(mount))
+            return project.provider(mount).pid != pid and bool(os.statvfs(mount))
         except (OSError, StopIteration):
             return False
 
-    eventually("the mount's return", is_back)
-    same("changed files", {name for name, _ in contents(mount).items() ^ before.items()}, set())
+    wait_for(is_back, 5, "the mount's return")
+    unchanged(before, contents(mount))
 
 
-def mount_restoration(trial: Trial) -> None:
-    mount = trial.fork()
-    shell("echo more >> text; echo rebuilt > out.o", mount)
+def mount_restoration(project: Project) -> None:
+    mount = project.fork()
+    project.sh("echo more >> text; echo rebuilt > out.o", mount)
     before = contents(mount)
-    trial.cowfs("daemon", "stop")
+    project.cowfs("daemon", "stop")
     same("it is still mounted after `daemon stop`", mount.is_mount(), False)
-    trial.cowfs("agents")
-    same("changed files", {name for name, _ in contents(mount).items() ^ before.items()}, set())
+    project.cowfs("agents")
+    unchanged(before, contents(mount))
 
 
-def compiler(trial: Trial) -> None:
+def compiler(project: Project) -> None:
     if shutil.which("cc") is None:
         raise Failed("there is no C compiler: install gcc")
-    (trial.root / "main.c").write_text(
-        '#include <stdio.h>\n#include "word.h"\nint main(void) { puts(WORD); }\n'
-    )
-    (trial.root / "word.h").write_text('#define WORD "parent"\n')
-    mount = trial.fork()
+    source = '#include <stdio.h>\n#include "word.h"\nint main(void) { puts(WORD); }\n'
+    project.write({"main.c": source, "word.h": '#define WORD "parent"\n'})
+    mount = project.fork()
     build = "cc -c main.c; cc -o app main.o; ./app"
-    same("a program built in the mount", shell(build, mount), "parent\n")
+    same("a program built in the mount", project.sh(build, mount), "parent\n")
     (mount / "word.h").write_text('#define WORD "child"\n')
-    same("the program built again", shell(build, mount), "child\n")
+    same("the program built again", project.sh(build, mount), "child\n")

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from sandbox import BIN, LINES, files_of, wait_for
+from sandbox import BIN, LINES, files_of
 from scripted_model import PORT
 
 import cowfs
+from qualification.project import wait_for
 
 PACKAGES = Path(sys.prefix, "hosts/node_modules")
 OFFLINE = ["unshare", "--net", *["--map-current-user", "--keep-caps"] * (os.geteuid() != 0)]

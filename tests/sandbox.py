@@ -1,29 +1,30 @@
 """A project, a state directory and the real `cowfs` command."""
 
-import json
 import os
 import shlex
 import stat
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-
-import psutil
 
 import cowfs
 from cowfs.system.linux import mounts
+from qualification.project import TEXT, Project, walk
 
 BIN = Path(sys.executable).parent
 NOBODY = 65534
-LINES = "".join(f"line {number}\n" for number in range(1, 11))
+LINES = TEXT.decode()
 
 
-class Sandbox:
+class Sandbox(Project):
+    """A project whose commands run in bash, with the installed `cowfs` on the PATH, behind `prefix`."""
+
+    shell = ("bash", "-euo", "pipefail", "-c")
+    program = (BIN / "cowfs",)
+
     def __init__(self, path, prefix=()):
-        self.path = path
-        self.root = path / "project"
+        super().__init__(path, path / "project")
         self.prefix = list(prefix)
         self.expected_errors = False
         self.run(["mkdir", self.root], cwd=path)
@@ -32,29 +33,11 @@ class Sandbox:
     def home(self):
         return Path(os.environ["COWFS_HOME"])
 
-    def run(self, command, cwd=None, code=0, env=None, input=None):
+    def spawn(self, command, cwd, env=None, **options):
+        env = {**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}", **(env or {})}
         # `env -C`, because the directory may exist only in the user's mount namespace.
-        result = subprocess.run(
-            [*self.prefix, "/usr/bin/env", "-C", cwd or self.root, *command],
-            env={**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}", **(env or {})},
-            input=input,
-            stdin=subprocess.DEVNULL if input is None else None,
-            capture_output=True,
-            text=True,
-            errors="surrogateescape",
-            timeout=100,
-        )
-        assert code is None or result.returncode == code, f"{command}\n{result.stdout}\n{result.stderr}"
-        return result
-
-    def sh(self, script, cwd=None, **options):
-        return self.run(["bash", "-euo", "pipefail", "-c", script], cwd, **options).stdout
-
-    def cowfs(self, *words, **options):
-        return self.run([BIN / "cowfs", *words], **options)
-
-    def json(self, *words, **options):
-        return json.loads(self.cowfs("--json", *words, **options).stdout)
+        command = [*self.prefix, "/usr/bin/env", "-C", cwd, *command]
+        return super().spawn(command, None, env=env, timeout=100, **options)
 
     def refused(self, *words, code=2, **options):
         """The two lines of an error, after checking that there is nothing else."""
@@ -62,26 +45,8 @@ class Sandbox:
         assert [line.split(":")[0] for line in lines] == ["error", "hint"], lines
         return "\n".join(lines)
 
-    def fork(self, name="w", *words, **options):
-        return Path(self.cowfs("fork", name, *words, **options).stdout.removesuffix("\n"))
-
-    def write(self, files, top=None):
-        for name, content in files.items():
-            path = (top or self.root) / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-
-    def commit(self, files):
-        self.write(files)
-        # git's index vouches only for files that are older than it.
-        time.sleep(0.02)
-        self.sh("git init -q && git add -A && git commit -q --allow-empty -m change")
-
     def changes(self, name="w"):
         return {change["path"]: change["status"] for change in self.json("status", name)["changes"]}
-
-    def provider(self, name="w"):
-        return next(each for each in cowfs.daemon_status().providers if each.name == name)
 
     def close(self):
         try:
@@ -104,21 +69,6 @@ class Sandbox:
         )
 
 
-def kill(pid):
-    process = psutil.Process(pid)
-    process.kill()
-    with suppress(psutil.NoSuchProcess):
-        wait_for(lambda: process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1)
-
-
-def wait_for(condition, timeout=20):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.01)
-    return result
-
-
 def drop_kernel_caches(mount):
     """Make the kernel forget what it can of a mount. Without root, only the pages of its files."""
     if os.geteuid() == 0:
@@ -134,16 +84,8 @@ def drop_kernel_caches(mount):
 
 def files_of(top, directories=False):
     """Mode and content by relative path, without .git."""
-    found = {}
-    for directory, subdirectories, names in os.walk(top):
-        subdirectories[:] = [name for name in subdirectories if name != ".git"]
-        for path in (Path(directory, name) for name in [*subdirectories, *names] if name != ".git"):
-            mode = path.lstat().st_mode
-            if stat.S_ISLNK(mode):
-                found[str(path.relative_to(top))] = (mode, os.readlink(path))
-            elif directories or not stat.S_ISDIR(mode):
-                found[str(path.relative_to(top))] = (mode, path.read_bytes() if stat.S_ISREG(mode) else None)
-    return found
+    found = walk(Path(top), skip=".git")
+    return {name: (mode, data) for name, (mode, _, data) in found if directories or not stat.S_ISDIR(mode)}
 
 
 def disk_use(path):

@@ -13,9 +13,10 @@ from collections import Counter
 from contextlib import suppress
 
 import pytest
-from sandbox import BIN, kill, wait_for
+from sandbox import BIN
 
 import cowfs
+from qualification.project import kill, wait_for
 
 FILES, NAMES = 6, ("one", "two", "three")
 

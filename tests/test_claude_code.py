@@ -7,9 +7,10 @@ import sys
 
 import pytest
 from hosts import Host
-from sandbox import LINES, files_of, kill, wait_for
+from sandbox import LINES, files_of
 
 import cowfs
+from qualification.project import kill, wait_for
 
 
 @pytest.fixture

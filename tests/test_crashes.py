@@ -5,11 +5,12 @@ from typing import get_args
 
 import pytest
 import soak
-from sandbox import files_of, kill
+from sandbox import files_of
 
 import cowfs
 from cowfs.client import connection as client
 from cowfs.system import crashes
+from qualification.project import kill
 
 POINTS = get_args(crashes.Point)
 APPLYING = [point for point in POINTS if point.startswith("apply.")]

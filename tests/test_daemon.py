@@ -10,10 +10,11 @@ import time
 
 import psutil
 import pytest
-from sandbox import BIN, files_of, kill, wait_for
+from sandbox import BIN, files_of
 
 import cowfs
 from cowfs.system.mounting import device_of
+from qualification.project import kill, wait_for
 
 
 def is_mounted(path):

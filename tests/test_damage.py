@@ -6,9 +6,10 @@ import shutil
 
 import psutil
 import pytest
-from sandbox import files_of, kill, wait_for
+from sandbox import files_of
 
 import cowfs
+from qualification.project import kill, wait_for
 
 
 @pytest.fixture

@@ -6,12 +6,13 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sandbox import disk_use, drop_kernel_caches, wait_for
+from sandbox import disk_use, drop_kernel_caches
 
 import cowfs
 from cowfs.overlay.needs import hollow_out
 from cowfs.tree.contents import CHUNK, blob_id
 from cowfs.tree.entry import Entry
+from qualification.project import wait_for
 
 MEGABYTE = 1 << 20
 

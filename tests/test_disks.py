@@ -7,9 +7,10 @@ import sys
 from contextlib import suppress
 
 import pytest
-from sandbox import files_of, kill
+from sandbox import files_of
 
 import cowfs
+from qualification.project import kill
 
 MEGABYTE = 1 << 20
 # EXT4_IOC_SHUTDOWN without a flush of the log: from here on, nothing reaches the device.

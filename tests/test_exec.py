@@ -10,9 +10,10 @@ import sys
 
 import psutil
 import pytest
-from sandbox import BIN, wait_for
+from sandbox import BIN
 
 import cowfs
+from qualification.project import wait_for
 
 
 @pytest.mark.parametrize("sandbox", ["box", "user"])

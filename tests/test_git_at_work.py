@@ -6,10 +6,11 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from sandbox import BIN, LINES, files_of, kill, wait_for
+from sandbox import BIN, LINES, files_of
 
 import cowfs
 from cowfs.client import connection
+from qualification.project import kill, wait_for
 
 FILES = {f"src/f{n:02}": LINES for n in range(20)}
 SOON = {"COWFS_TIMEOUT": "0.7"}

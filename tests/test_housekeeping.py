@@ -6,10 +6,11 @@ from contextlib import closing
 
 import lmdb
 import pytest
-from sandbox import disk_use, files_of, kill
+from sandbox import disk_use, files_of
 
 import cowfs
 from cowfs.store.store import Store
+from qualification.project import kill
 
 MEGABYTE = 1 << 20
 

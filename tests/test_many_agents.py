@@ -8,9 +8,10 @@ import threading
 import time
 
 import pytest
-from sandbox import LINES, files_of, kill, wait_for
+from sandbox import LINES, files_of
 
 import cowfs
+from qualification.project import kill, wait_for
 
 
 def agent(box, name):

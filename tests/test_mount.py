@@ -12,14 +12,10 @@ from contextlib import closing
 
 import psutil
 import pytest
-from sandbox import disk_use, drop_kernel_caches, files_of, wait_for
+from sandbox import disk_use, drop_kernel_caches, files_of
 
 import cowfs
-
-
-def remount(box):
-    box.cowfs("unmount", "w")
-    box.cowfs("mount", "w")
+from qualification.project import wait_for
 
 
 def test_a_warm_tree_is_served_by_the_kernel_alone(box):
@@ -42,7 +38,7 @@ def test_a_directory_of_100_000_entries(box):
     box.write({".gitignore": "wide/\n"})
     wide = box.fork() / "wide"
     (wide / "file-5").rename(wide / "moved")
-    remount(box)
+    box.remount()
     listed = os.listdir(wide)
     assert len(listed) == len(names)
     assert set(listed) == names - {"file-5"} | {"moved"}
@@ -85,7 +81,7 @@ def test_sparse_files_stay_sparse(box):
         with open(mount / name, "wb") as file:
             file.seek(size)
             file.write(b"end")
-    remount(box)
+    box.remount()
     box.cowfs("publish", "w")
     assert (mount / "disk.img").stat().st_size == (1 << 40) + 3
     assert (mount / "disk.img").stat().st_blocks < 100
@@ -115,7 +111,7 @@ def test_sockets_and_fifos_carry_data(box):
         client.sendall(b"hello")
         with server.accept()[0] as accepted:
             assert accepted.recv(5) == b"hello"
-    remount(box)
+    box.remount()
     assert (mount / "pipe").is_fifo() and (mount / "s").is_socket()
     assert box.changes() == {}
 
@@ -139,7 +135,7 @@ def test_sqlite_in_wal_mode_from_two_processes(box):
     )
     writers = [subprocess.Popen([sys.executable, "-c", script, database]) for _ in range(2)]
     assert [writer.wait() for writer in writers] == [0, 0]
-    remount(box)
+    box.remount()
     with closing(sqlite3.connect(database)) as connection:
         assert connection.execute("select count(*) from t").fetchone() == (200,)
         assert connection.execute("pragma integrity_check").fetchone() == ("ok",)

@@ -11,10 +11,11 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
-from sandbox import drop_kernel_caches, kill, wait_for
+from sandbox import drop_kernel_caches
 
 import cowfs
 from cowfs.system import linux
+from qualification.project import kill, wait_for
 
 FILES = [
     b"tracked",

@@ -3,9 +3,10 @@
 import subprocess
 
 import pytest
-from sandbox import BIN, LINES, files_of, kill, wait_for
+from sandbox import BIN, LINES, files_of
 
 import cowfs
+from qualification.project import kill, wait_for
 
 
 def names(box):

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from sandbox import BIN, files_of, wait_for
+from sandbox import BIN, files_of
 from test_publish_options import checking
 
 import cowfs
 from cowfs.protocol import requests, results, wire
+from qualification.project import wait_for
 
 
 def connected(box):

@@ -8,9 +8,10 @@ from pathlib import Path
 import psutil
 import trio
 from mcp import ClientSession, StdioServerParameters, stdio_client
-from sandbox import BIN, kill, wait_for
+from sandbox import BIN
 
 import cowfs
+from qualification.project import kill, wait_for
 
 
 def detach(box, script, *options):

@@ -8,9 +8,10 @@ import sys
 import time
 
 import pytest
-from sandbox import disk_use, files_of, wait_for
+from sandbox import disk_use, files_of
 
 import cowfs
+from qualification.project import wait_for
 
 NO_BUDGET = {".cowfs.toml": "keep_budget_mb = 0\n"}
 

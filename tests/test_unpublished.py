@@ -5,9 +5,9 @@ import sys
 
 import pytest
 from hosts import Host
-from sandbox import wait_for
 
 import cowfs
+from qualification.project import wait_for
 
 COMMIT = "echo work > work; git add work; git commit -qm work"
 SIDE = f"git switch -qc side; {COMMIT}; git switch -q main"
