@@ -11,7 +11,7 @@ from cowfs.diagnostics.receipt import CASES
 PREAMBLE = """
 import sys
 if "cowfs.fuse" in sys.orig_argv:
-    from cowfs.fuse import messages, names, relay
+    from cowfs.fuse import attributes, relay
     from cowfs.overlay import extents, journal, nodes
     from cowfs.overlay.overlay import Overlay
     from cowfs.tree import contents, entry
@@ -36,7 +36,10 @@ FAULTS = {
         "after = nodes.Listing.after; nodes.Listing.after = lambda self, at: after(self, at + (at > 2))",
         ["large-directory-paging"],
     ),
-    "it lets the kernel cache nothing": ("messages.FOREVER = names.FOREVER = 0", ["relay"]),
+    "it lets the kernel cache nothing": (
+        "pack = attributes._entry; attributes._entry = lambda node, *timeouts: pack(node, 0, 0)",
+        ["relay"],
+    ),
     "it garbles symlinks": ("contents.Contents.whole = lambda *a: b'x'", ["symbolic-links"]),
     "it writes through to the root": (
         "write = Overlay.write\n"

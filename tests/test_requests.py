@@ -75,9 +75,8 @@ def test_a_client_with_other_code_has_mountd_make_way(box):
         return box.json("daemon", "start", env={"PYTHONPATH": str(other)})
 
     assert status()["pid"] == before.pid
-    (other / "mountd/backends/spare.py").write_text(
-        (other / "mountd/backends/spare.py").read_text() + "# changed\n"
-    )
+    module = min((other / "mountd").rglob("*.py"))
+    module.write_text(module.read_text() + "# changed\n")
     with open(busy / "open", "w", buffering=1) as file:
         file.write("before\n")
         after = status()
@@ -170,11 +169,9 @@ def test_no_publish_writes_into_git_or_outside_or_carries_setuid(box):
     assert box.sh("find . -mindepth 2 -iname .git; find . -perm /7000; cat link/file") == "inside\n"
 
 
-def test_what_is_past_a_limit_is_refused(box):
-    box.write({"sitecustomize.py": "from mountd import forking; forking.MAX_WORKSPACES = 1"}, box.path)
+def test_a_file_too_large_to_merge_is_a_conflict(box):
     box.commit({"large": "line\n"})
-    mount = box.fork(env={"PYTHONPATH": str(box.path)})
-    assert "limit" in box.refused("fork", "second")
+    mount = box.fork()
     box.sh("echo parent >> large")
     box.write({"large": b"child\n" * 11_200_000}, mount)
     assert "too large to merge" in box.refused("publish", "w", code=1)

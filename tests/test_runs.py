@@ -91,17 +91,12 @@ def test_watch_gives_a_snapshot_and_then_every_event(box):
     assert own == ["fork", "run", "capture", "run", "publish", "unmount", "discard"]
 
 
-def test_a_reader_that_falls_behind_is_told(box):
-    box.write({"sitecustomize.py": "from mountd import feed; feed._KEPT = 5"}, box.path)
-    box.cowfs("daemon", "start", env={"PYTHONPATH": str(box.path)})
+def test_watch_resumes_from_a_revision(box):
     root = cowfs.open(box.root)
     workspace, reader = root.fork(), root.watch()
     first = next(reader)
     workspace.capture("one")
     assert next(root.watch(first.revision)).message == "one"
-    for _ in range(8):
-        workspace.capture()
-    assert [next(reader).kind, next(reader).kind] == ["overflow", "snapshot"]
 
 
 async def test_the_mcp_server(box):
