@@ -61,10 +61,10 @@ check-install: setup
 test-hosts: .venv/test-inputs
 	npm install --silent --no-fund --no-audit --ignore-scripts --prefix .venv/hosts \
 		@anthropic-ai/claude-code@latest @openai/codex@latest
-	TMPDIR=/var/tmp $(PYTEST) -qs tests/real_hosts.py $(ARGS)
+	TMPDIR=/var/tmp $(PYTEST) -qs tests/slow/real_hosts.py $(ARGS)
 
 soak: .venv/test-inputs compiled
-	"$(BIN)/pytest" -qs tests/soak.py
+	"$(BIN)/pytest" -qs tests/slow/soak.py
 
 bench: compiled
 	@scripts/apt-install ripgrep fuse-overlayfs xz-utils flex bison bc libelf-dev cargo:cargo golang-go:go nodejs:node npm:npm \

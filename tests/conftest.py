@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from offline import Library
-from sandbox import Sandbox, ordinary_user
+
+from tests.support.library import Library
+from tests.support.sandbox import LINES, Sandbox, ordinary_user
 
 settings.register_profile(
     "cowfs",
@@ -68,3 +69,17 @@ def library(scratch):
     parts = Library(scratch / "library")
     yield parts
     parts.close()
+
+
+@pytest.fixture
+def repo(box):
+    box.commit({"a": LINES, "dir/b": LINES, "other/c": "c\n", "gone": "x", ".gitignore": "*.o\n"})
+    box.commit({"second": "2\n"})
+    return box
+
+
+@pytest.fixture
+def with_submodule(repo):
+    repo.sh("git init -q ../lib; cd ../lib; echo 1 > code; git add .; git commit -qm lib")
+    repo.sh("git submodule add -q ../lib vendor/lib; git commit -qm submodule")
+    return repo

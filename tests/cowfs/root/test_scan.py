@@ -1,0 +1,221 @@
+"""A scan that looks only at what the watcher saw must agree with the disk and with git."""
+
+import errno
+import os
+import select
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cowfs.git.ignore import IgnoreRules
+from cowfs.root import files, scout, watcher
+from tests.support.sandbox import files_of
+
+paths = st.sampled_from(["a", "b.o", "d", "d/a", "d/b.o", "d/e", "d/e/f", "build", "build/x", ":odd"])
+rules = st.sampled_from(["", "*.o", "build/", "d/", "/a\r\n", "*\n!*/\n!a\n!.gitignore", "e/\n!b.o"])
+steps = st.one_of(
+    st.builds("mkdir -p $(dirname {0}); echo {1} > {0}".format, paths, st.integers(0, 9)),
+    st.builds("echo more >> {}".format, paths),
+    st.builds("rm -r {}".format, paths),
+    st.builds("mv -T {} {}".format, paths, paths),
+    st.builds("ln -T {} {}".format, paths, paths),
+    st.builds("ln -sT /nowhere/at/all {}".format, paths),
+    st.builds("chmod +x {}".format, paths),
+    st.builds(
+        "printf '{}' > {}".format, rules, st.sampled_from([".gitignore", "d/.gitignore", ".git/info/exclude"])
+    ),
+    st.builds("git add -f ./{}".format, paths),
+    st.builds("git rm -rf --cached ./{}".format, paths),
+    st.just("git add -A; git commit -m change"),
+    st.just("git stash -u"),
+)
+
+
+def test_incremental_scans_follow_the_disk(scratch, library):
+    @given(st.lists(st.lists(steps, min_size=1, max_size=5), min_size=3, max_size=8))
+    def check(rounds):
+        root = Path(tempfile.mkdtemp(dir=scratch))
+        subprocess.run(
+            "git init -q; mkdir -p d/e build; echo 1 | tee a d/b.o d/e/f build/x", shell=True, cwd=root
+        )
+        with library.reader(root) as reader:
+            for commands in rounds:
+                subprocess.run(["sh", "-c", "\n".join(commands)], cwd=root, capture_output=True)
+                tree = reader.scan()
+                on_disk = files_of(root)
+                assert library.files(tree) == on_disk
+                listed = subprocess.check_output(["git", "ls-files", "-zco", "--exclude-standard"], cwd=root)
+                assert set(library.files(tree, source_only=True)) == set(listed.decode().split("\0")) & set(
+                    on_disk
+                )
+                assert tree.source_id == library.scan(root).source_id
+        shutil.rmtree(root)
+
+    check()
+
+
+def test_a_later_scan_neither_walks_nor_hashes_again(box, library, monkeypatch):
+    box.write({f"d{n}/f": str(n) for n in range(200)} | {".gitignore": "*.o"})
+    with library.reader(box.root) as reader:
+        reader.scan()
+        reader.sources.catch_up(1000)
+        box.write({"d7/f": "changed"})
+        listed, stored = [], []
+        looked_at, lstat = [], os.lstat
+        monkeypatch.setattr(os, "lstat", lambda path, **k: looked_at.append(path) or lstat(path, **k))
+        listdir, store_file = os.listdir, files.store_file
+        monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
+        monkeypatch.setattr(files, "store_file", lambda *a, **k: stored.append(a[2]) or store_file(*a, **k))
+        assert library.files(reader.scan())["d7/f"][1] == b"changed"
+        assert [path for path in listed if path != "/proc"] == []
+        assert len(looked_at) < 10
+
+        reader.root.watcher.lose_track()
+        reader.scan()
+        assert len(listed) > 200
+        assert stored == [os.fsencode(box.root / "d7/f")]
+
+
+def test_an_overflow_means_a_walk(box, library):
+    box.write({"d/file": "old", "x": "", "y": ""})
+    limit = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    with library.reader(box.root) as reader:
+        reader.scan()
+        for n in range(limit + 10):
+            os.utime(box.root / "xy"[n % 2])
+        box.write({"d/new": "new"})
+        assert library.files(reader.scan()) == files_of(box.root)
+
+
+def test_the_watch_limit_means_a_walk(box, library, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "no watches left")
+
+    box.write({"d/file": "old"})
+    with library.reader(box.root) as reader:
+        monkeypatch.setattr(watcher, "add_watch", refuse)
+        for name in ("d/one", "d/two"):
+            reader.scan()
+            box.write({name: "new"})
+            assert library.files(reader.scan()) == files_of(box.root)
+
+
+def test_a_nested_repository_has_its_own_rules(box, library):
+    box.commit({".gitignore": "*.log\n"})
+    box.write({"sub/.gitignore": "*.o\n", "sub/a.log": "", "sub/a.o": "", "sub/forced.o": "x"})
+    box.sh("git init -q; git add -f forced.o", box.root / "sub")
+    tree = library.scan(box.root)
+    assert set(library.files(tree, source_only=True)) == {
+        ".gitignore",
+        "sub/.gitignore",
+        "sub/a.log",
+        "sub/forced.o",
+    }
+    assert library.trees.find(tree, b"sub/.git") is None
+
+
+def test_a_scout_changes_nothing_but_who_looks(box, library, monkeypatch):
+    box.commit({f"d{n}/e/f{m}": f"{n} {m}" for n in range(20) for m in range(3)} | {".gitignore": "out/"})
+    box.write({"out/a/b": "built", "out/.git/x": "", "d1/new": "untracked", "skip/a": "", "d2/e/f0": "edit"})
+    box.sh("ln -s nowhere d3/link; ln d4/e/f0 d5/other; mkfifo d6/pipe; git init -q d7")
+    os.setxattr(box.root / "d8/e/f1", "user.colour", b"red")
+
+    def entries(tree):
+        return {path: (e.mode, e.source_id, e.link, e.xattrs) for path, e in library.trees.walk(tree)}
+
+    with library.reader(box.root) as reader:
+        alone = entries(reader.scan(["skip"]))
+    start, listed, listdir = scout.Scout._start, [], os.listdir
+
+    def start_and_let_it_finish(self):
+        start(self)
+        ended = select.poll()
+        ended.register(self._pipe, select.POLLHUP)
+        assert ended.poll(20_000)
+        # Seen by the scout's watch, of which mountd hears before the scan gets there.
+        box.write({"d9/e/late": "late"})
+        reader.root.watcher.drain()
+
+    monkeypatch.setattr(scout, "WORTH_IT", 0)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(scout.Scout, "_start", start_and_let_it_finish)
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(os.fsdecode(path)) or listdir(path))
+    with library.reader(box.root) as reader:
+        found = entries(reader.scan(["skip"]))
+        assert {path for path in found if found[path] != alone.get(path)} == {
+            b"",
+            b"d9",
+            b"d9/e",
+            b"d9/e/late",
+        }
+        assert not [path for path in listed if path.endswith("/e")]
+        assert library.files(reader.scan(["skip"]))["d9/e/late"][1] == b"late"
+
+
+@pytest.mark.parametrize("python", ["false", "/nowhere"])
+def test_a_scan_goes_on_without_its_scout(box, library, monkeypatch, python):
+    box.write({f"d{n}/f": str(n) for n in range(20)})
+    monkeypatch.setattr(scout, "WORTH_IT", 0)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(sys, "executable", python)
+    assert library.files(library.scan(box.root)) == files_of(box.root)
+
+
+def test_a_directory_that_changes_just_before_it_is_watched(box, library, monkeypatch):
+    box.write({"touched/file": "", "replaced/file": "", "elsewhere/other": ""})
+    add_watch = watcher.add_watch
+
+    def change_and_watch(inotify, path):
+        if path.endswith(b"/touched"):
+            box.sh("sleep 0.02; touch touched/new")
+        if path.endswith(b"/replaced"):
+            box.sh("rm -r replaced; ln -s elsewhere replaced")
+        return add_watch(inotify, path)
+
+    monkeypatch.setattr(watcher, "add_watch", change_and_watch)
+    with library.reader(box.root) as reader:
+        tree = reader.scan()
+        assert library.trees.find(tree, b"touched").mtime == (box.root / "touched").stat().st_mtime_ns
+        assert library.trees.find(tree, b"replaced").is_symlink
+        assert library.files(reader.scan()) == files_of(box.root)
+
+
+def test_a_directory_that_becomes_a_symlink_before_git_is_asked(box, library, monkeypatch):
+    box.write({".gitignore": "*.o", "a/file": "", "b/file": "", "b/x.o": "", "c/file": "", "c/x.o": ""})
+    ignored = IgnoreRules.ignored
+
+    def replace_and_ask(self, paths, below):
+        if paths == [b"a/file"]:
+            box.sh("rm -r a; ln -s b a")
+        return ignored(self, paths, below)
+
+    monkeypatch.setattr(IgnoreRules, "ignored", replace_and_ask)
+    with library.reader(box.root) as reader:
+        assert set(library.files(reader.scan(), source_only=True)) == {".gitignore", "a", "b/file", "c/file"}
+        assert library.files(reader.scan()) == files_of(box.root)
+
+
+@pytest.mark.parametrize("change", ["echo new >> {}/linked.o", "ln {1}/alone {0}/second"])
+def test_a_linked_file_that_changes_between_the_looks_at_its_names(box, library, monkeypatch, change):
+    box.write({".gitignore": "*.o", "a/linked.o": "old", "a/alone": "a", "b/alone": "b"})
+    box.sh("ln a/linked.o b/linked.o")
+    add_watch, walked = watcher.add_watch, []
+
+    def change_and_watch(inotify, path):
+        # In a directory that is not watched yet, so that no event tells of it.
+        walked.append(os.fsdecode(path))
+        if len(walked) == 3:
+            box.sh("sleep 0.02; " + change.format(*reversed(walked)))
+        return add_watch(inotify, path)
+
+    monkeypatch.setattr(watcher, "add_watch", change_and_watch)
+    with library.reader(box.root) as reader:
+        for path, entry in library.trees.walk(reader.scan()):
+            found = (box.root / os.fsdecode(path)).stat()
+            assert (entry.size, entry.nlink) == (found.st_size, found.st_nlink), path

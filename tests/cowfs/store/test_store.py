@@ -1,0 +1,58 @@
+"""The store under damage and compaction."""
+
+import random
+from contextlib import closing, suppress
+from pathlib import Path
+
+import lmdb
+import pytest
+
+from cowfs.errors import Damaged
+from cowfs.store.store import Store, Table
+from cowfs.tree.entry import Stored
+
+
+def test_a_reader_that_opens_the_store_during_a_compaction_gets_the_new_database(tmp_path, monkeypatch):
+    path = tmp_path / "store"
+    with closing(Store(str(path), writable=True)) as store:
+        digest = store.put(b"kept")
+        store.commit()
+
+    def switch_first(*arguments, **options):
+        monkeypatch.undo()
+        (path / "database").resolve().rename(path / "database-new")
+        (path / "database").unlink()
+        (path / "database").symlink_to("database-new")
+        return lmdb.open(*arguments, **options)
+
+    monkeypatch.setattr(lmdb, "open", switch_first)
+    with closing(Store(str(path))) as store:
+        assert store.get(digest) == b"kept"
+
+
+def test_no_damaged_object_is_decoded_or_read(box, library):
+    chance, store = random.Random(2), library.store
+    box.write({"dir/file": "text"})
+    tree, data = library.scan(box.root), chance.randbytes(300_000)
+    digest, whole = store.put_chunks(iter([data])), store.get(tree.content.digest)
+    store.commit()
+    (blob,) = Path(library.home.store).glob("blobs/??/*")
+    stored = blob.read_bytes()
+
+    def mutated(original):
+        at = chance.randrange(len(original))
+        changed = original[:at] + bytes([original[at] ^ chance.randint(1, 255)]) + original[at + 1 :]
+        return chance.choice([changed, original[:at], original + b"x"])
+
+    for _ in range(100):
+        store.commit([(Table.OBJECTS, tree.content.digest, mutated(whole))])
+        blob.write_bytes(mutated(stored))
+        for read in (
+            lambda: store.get(tree.content.digest),
+            lambda: library.contents.read(Stored(digest), 0, len(data)),
+        ):
+            with pytest.raises(Damaged):
+                read()
+        start, size = chance.randrange(200_000), chance.randrange(100_000)
+        with suppress(Damaged):
+            assert library.contents.read(Stored(digest), start, size) == data[start : start + size]

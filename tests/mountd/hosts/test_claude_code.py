@@ -1,0 +1,159 @@
+"""Claude Code's hook events, replayed."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+import cowfs
+from qualification.project import kill, wait_for
+from tests.support.hosts import Host
+from tests.support.sandbox import LINES, files_of
+
+
+@pytest.fixture
+def host(box):
+    box.commit({"text": LINES, "secret/key": "x", ".gitignore": ".venv\n.claude\n"})
+    claude = Host(box, "claude-code")
+    assert "cowfs publish NAME" in claude.fire("SessionStart", source="startup")["additionalContext"]
+    return claude
+
+
+def states(box):
+    return {agent["name"]: agent["state"] for agent in box.json("agents")["agents"]}
+
+
+def test_parallel_and_nested_subagents_from_spawn_to_publish(box, host):
+    assert host.before("Agent", {"prompt": "go"}) == {
+        "hookEventName": "PreToolUse",
+        "updatedInput": {"prompt": "go", "isolation": "worktree"},
+    }
+    one, two = host.worktree("one"), host.worktree("two")
+    inner = host.worktree("inner", cwd=one)
+    assert (
+        host.worktree("one") == one
+        and str(two) in host.fire("SubagentStart", agent_id="two")["additionalContext"]
+    )
+    assert host.before("Bash", {"command": "make"}, "one", cwd=one) == {}
+    box.sh("sed -i 's/line 2/one/' text", one)
+    assert "lease" in box.refused("publish", "agent-one")
+    # A rebase after the run would leave it a run on another state.
+    wait_for(lambda: "one" in (inner / "text").read_text())
+    box.sh("echo x > new; cowfs exec agent-inner -- test -e new", inner)
+    assert "direct parent" in box.refused("publish", cwd=inner)
+    assert host.fire("SubagentStop", agent_id="inner", cwd=inner) == host.fire("UserPromptSubmit") == ""
+    report = host.after()["additionalContext"]
+    assert "new | 1 +" in report and "passed  test -e new" in report and "publish agent-inner`" in report
+
+    host.before("Bash", {"command": "denied, so never closed"}, "one", cwd=one)
+    box.sh("sed -i 's/line 2/two/' text", two)
+    host.fire("SubagentStop", agent_id="one")
+    box.sh("git diff --quiet; cowfs publish agent-one")
+    host.fire("SubagentStop", agent_id="two")
+    kill(cowfs.daemon_status().pid)
+    report = host.fire("UserPromptSubmit", prompt="<task-notification>")["additionalContext"]
+    assert "conflicts with your files in: text" in report and "git merge agents/agent-two" in report
+    assert host.fire("UserPromptSubmit") == ""
+    box.write({"later": "x"})
+    wait_for((one / "later").exists)
+
+
+def test_the_end_of_a_session_and_the_next_start(box, host):
+    mounts = {name: host.worktree(name) for name in ("idle", "edits", "commits")}
+    box.write({"work": "x"}, mounts["edits"])
+    box.write({".venv/ignored": "x"}, mounts["idle"])
+    box.sh(
+        "git checkout -qb side; git commit -q --allow-empty -m mine; git checkout -q main", mounts["commits"]
+    )
+    for expected in (["1 commit on the branch side"], []):
+        host.fire("SubagentStop", agent_id="commits")
+        assert re.findall("1 commit on the branch side", str(host.fire("UserPromptSubmit"))) == expected
+    box.fork("by-hand")
+    host.fire("SessionEnd")
+    left = {"agent-edits": "unmounted", "agent-commits": "unmounted", "by-hand": "mounted"}
+    assert states(box) == left
+    host.fire("SessionStart", source="startup")
+    host.fire("SubagentStop", agent_id="edits")
+    assert "session has ended" in host.fire("WorktreeCreate", code=2, name="agent-late")
+    host.before("Write", {"file_path": "x"}, "edits", code=2)
+    assert states(box) == left
+    assert (
+        "work: agent-edits, agent-commits."
+        in Host(box, "claude-code", "next").fire("SessionStart")["additionalContext"]
+    )
+
+    # Another process resumes it, after which this one's events count no more.
+    script = (
+        "import subprocess, sys; subprocess.run(sys.argv[1], shell=True, input=sys.argv[2].encode()); input()"
+    )
+    words = [host.command("SessionStart"), host.payload("SessionStart", source="resume")]
+    with subprocess.Popen([sys.executable, "-c", script, *words], stdin=subprocess.PIPE) as later:
+        wait_for((mounts["edits"] / "work").exists)
+        host.fire("SessionEnd")
+        assert set(states(box).values()) == {"mounted"} and (mounts["idle"] / ".venv/ignored").exists()
+        box.cowfs("discard", "agent-idle")
+        host.before("SendMessage", {"to": "idle"})
+        assert files_of(mounts["idle"]) == files_of(box.root)
+        kill(later.pid)
+    Host(box, "claude-code", "third").fire("SessionStart")
+    assert states(box) == left
+
+
+def test_a_subagent_never_falls_through_and_the_top_agent_is_never_blocked(box, host):
+    mount = host.worktree("one")
+    for agent, cwd, path in (("unknown", None, "x"), ("one", None, "x"), ("one", mount, f"{box.root}/x")):
+        assert host.before("Write", {"file_path": path}, agent, cwd=cwd)["permissionDecision"] == "deny"
+    box.cowfs("daemon", "stop")
+    (box.home / "store/format").write_text("999")
+    assert "format 999" in host.before("Bash", {"command": "ls"}, "one", cwd=mount, code=2)
+    host.before("Agent", {}, code=2)
+    host.fire("WorktreeCreate", code=2, name="agent-two")
+    assert host.before("Bash", {"command": 'grep "agent_id" "Agent"'}) == {}
+    for event in ("SessionStart", "UserPromptSubmit", "SubagentStop"):
+        host.fire(event, code=1)
+    box.cowfs("hook", "claude-code", "PreToolUse", input='{"agent_id": "cut off', code=2)
+
+
+@pytest.mark.parametrize("rule", ["Read(/secret/**)", "Read(/{root}/secret)"])
+def test_a_deny_rule_covers_the_childs_copy(box, host, rule):
+    rules = {"deny": [rule.format(root=box.root)], "ask": ["Edit(/text)"]}
+    box.write({".claude/settings.json": json.dumps({"permissions": rules})})
+    mount = host.worktree("one")
+    box.sh("ln -s secret/key link", mount)
+
+    def decision(tool, **arguments):
+        return host.before(tool, arguments, "one", cwd=mount).get("permissionDecision")
+
+    assert decision("Read", file_path=f"{mount}/secret/key") == decision("Read", file_path="link") == "deny"
+    assert decision("Bash", command="cd secret && head k*") == decision("Edit", file_path="link") == "deny"
+    assert (
+        decision("Edit", file_path=f"{mount}/text")
+        == decision("Bash", command="timeout 5 sed -i 1d text")
+        == "ask"
+    )
+    assert decision("Read", file_path="text") is decision("Bash", command="ls; grep secret text") is None
+    assert "!**/secret" in host.before("Grep", {"pattern": "x"}, "one", cwd=mount)["updatedInput"]["glob"]
+
+
+def test_a_subagents_shell_is_enclosed_and_the_top_agents_is_not(box, host):
+    box.write({".venv/bin/tool": "#!/bin/sh\necho $0 $VIRTUAL_ENV\n"})
+    box.sh("chmod +x .venv/bin/tool")
+    mount = host.worktree("one")
+    venv = f"export VIRTUAL_ENV={box.root}/.venv PATH={box.root}/.venv/bin:$PATH"
+    line = f"{venv}; . {box.path}/env; tool; echo $PWD > {box.root}/where"
+    for place, top in ((box.root, box.root), (mount / "secret", mount)):
+        assert box.sh(line, place) == f"{top}/.venv/bin/tool {top}/.venv\n"
+    assert box.sh(f"cat where {mount}/where") == f"{box.root}\n{mount}/secret\n"
+
+
+def test_a_worktree_that_a_person_asks_for(box):
+    host = Host(box, "claude-code")
+    mount = host.fire("WorktreeCreate", name="feat/new thing").strip()
+    box.sh("echo x > work; cowfs publish", mount)
+    assert [(each["name"], each["follow"]) for each in box.json("agents")["agents"]] == [
+        ("feat-new-thing", False)
+    ]
+    host.fire("WorktreeRemove", worktree_path=mount, cwd=mount)
+    assert states(box) == {} and host.fire("SessionStart", cursor_version="2") == ""

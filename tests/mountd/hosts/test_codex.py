@@ -1,0 +1,130 @@
+"""Codex's hook events, replayed, and the mailbox."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.hosts import Host
+from tests.support.sandbox import LINES, files_of
+
+# As Codex's sandbox answers.
+NO_SOCKETS = """
+import socket
+def connect(self, address): raise PermissionError(1, "Operation not permitted")
+socket.socket.connect = connect
+"""
+
+
+@pytest.fixture
+def host(box):
+    box.commit({"text": LINES, "sub/file": "x\n"})
+    codex = Host(box, "codex")
+    codex.fire("SessionStart", source="startup")
+    return codex
+
+
+def start(host, agent, **fields):
+    assert "private copy" in host.fire("SubagentStart", agent_id=agent, **fields)["additionalContext"]
+    return Path(host.box.json("path", f"agent-{agent}")["mount"])
+
+
+def shell(host, agent, command, cwd=None):
+    """What Codex would run and print, or the reason for not running it."""
+    answer = host.before("Bash", {"command": command}, agent, cwd=cwd)
+    if answer["permissionDecision"] == "deny":
+        return answer["permissionDecisionReason"]
+    output = host.box.run(
+        ["bash", "-c", answer["updatedInput"]["command"]], cwd, code=None, env=host.env
+    ).stdout
+    host.after()
+    return output
+
+
+def test_each_subagent_gets_its_parent_and_its_own_mount(box, host):
+    assert host.before("collaborationspawn_agent", {}) == host.before("Bash", {"command": "ls"}) == {}
+    one = start(host, "one")
+    assert shell(host, "one", "pwd; echo one > file", box.root / "sub") == f"{one}/sub\n"
+    host.before("spawn_agent", {}, "one")
+    host.before("spawn_agent", {})
+    assert "which agent" in host.before("Bash", {"command": "ls"}, "unknown", code=2)
+    for agent, parent in (("two", "session"), ("inner", "one")):
+        (box.path / agent).write_text(json.dumps({"payload": {"parent_thread_id": parent}}) + "\n")
+        start(host, agent, transcript_path=str(box.path / agent))
+    assert [shell(host, agent, "cat sub/file") for agent in ("two", "inner", "unstarted")] == [
+        "x\n",
+        "one\n",
+        "x\n",
+    ]
+    host.fire("SubagentStop", agent_id="one")
+    host.before("collaborationwait_agent", {})
+    assert "sub/file | 2" in host.after()["additionalContext"]
+    box.sh("cowfs unmount agent-one; git diff --quiet")
+    assert shell(host, "one", "cat sub/file") == "one\n"
+
+
+def test_calls_stay_in_the_mount_and_ordinary_ones_work(box, host):
+    box.write({"outside/file": "x"}, box.path)
+    box.sh(f"ln -s {box.path}/outside out; ln -s /bin/sh shell")
+    host.env |= {"PROJECT": str(box.root), "VIRTUAL_ENV": f"{box.root}/.venv"}
+    mount, other, before = start(host, "one"), start(host, "two"), files_of(box.root)
+    for command in (
+        "cat ../agent-two/text",
+        "cd sub && cd ../.. && ls",
+        "echo x >'../new'",
+        f"ls {other}",
+        "echo x > out/file",
+        'rm "$PROJECT/text"',
+        "ls ~/../project",
+        f"echo {box.root} > config",
+        "sh -c 'touch ../new'",
+        f"cat > config <<EOF\npath = {box.root}\nEOF",
+    ):
+        assert shell(host, "one", command).startswith("cowfs: "), command
+    for command, expected in {
+        f"echo a > {box.root}/new; cat new": "a\n",
+        f"cp new -t{box.root}/sub; cd no; cd - >&2; cat sub/new ${{UNSET:-{box.root}/new}}": "a\na\n",
+        "ln -s ../new sub/link; git -C sub status -s ../new; echo ..; grep -F '../' new": "?? ../new\n..\n",
+        "(cd sub && cat ../new); cat sub/../new # ../..": "a\na\n",
+        "cat <<'EOF' | tr a b\n../a it's\nEOF": "../b it's\n",
+        "for n in 1 2; do echo $((n + 1)); done 2>/dev/null": "2\n3\n",
+        "git log --oneline HEAD..main; grep -c '../nothing' text": "0\n",
+        "./shell -c 'echo $VIRTUAL_ENV'": f"{mount}/.venv\n",
+    }.items():
+        assert shell(host, "one", command) == expected
+    patch = "*** Begin Patch\n*** Update File: {}\n*** Move to: {}\n+*** Add File: {root}/x\n*** End Patch\n"
+
+    def patched(*paths):
+        answer = host.before("apply_patch", {"command": patch.format(*paths, root=box.root)}, "one")
+        return answer.get("updatedInput", {}).get("command")
+
+    assert patched("text", f"{box.root}/new") == patch.format(mount / "text", mount / "new", root=box.root)
+    assert patched("text", "../new") is patched("out/file", "new") is None
+    assert files_of(box.root) == before
+
+
+def test_where_sockets_are_forbidden_cowfs_uses_the_mailbox(box, host):
+    box.write({"sandbox/sitecustomize.py": NO_SOCKETS, "elsewhere/file": ""}, box.path)
+    sandbox = {"env": {"PYTHONPATH": str(box.path / "sandbox")}}
+    box.write({"work": "x"}, start(host, "one"))
+    assert box.sh("cowfs publish agent-one; cowfs fork own >&2; cat work", **sandbox) == "A\twork\nx"
+    box.sh("echo x > $(cowfs path own)/more")
+    box.fork("foreign", cwd=box.path / "elsewhere")
+    for words in (
+        ["fork", "--at", box.path / "at"],
+        ["fork", "--from", "HEAD"],
+        ["-C", box.path / "home", "fork", "--root", "."],
+        ["-C", box.path / "sandbox", "fork"],
+        ["-C", box.path / "elsewhere", "discard", "foreign"],
+        ["publish", "own", "--branch", "new"],
+        ["publish", "own", "--check", "true"],
+        ["gc", "--now"],
+        ["daemon", "stop"],
+    ):
+        assert "sandbox" in box.refused(*words, **sandbox), words
+    os.symlink(box.root / "text", box.home / "link")
+    os.rename(box.home / "link", box.home / "mailbox/link.request")
+    box.cowfs("daemon", "stop")
+    assert "not running" in box.refused("agents", **sandbox)
+    assert os.listdir(box.home / "mailbox") == ["link.request"]
