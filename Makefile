@@ -9,7 +9,7 @@ RESTRICTED := $(shell [ "$$(id -u)" != 0 ] && cat /proc/sys/kernel/apparmor_rest
 AS_ROOT := sudo -E env "PATH=$$PATH" PYTHONDONTWRITEBYTECODE=1 HYPOTHESIS_STORAGE_DIRECTORY=/tmp/cowfs-hypothesis
 PYTEST := $(if $(filter 1,$(RESTRICTED)),$(AS_ROOT) "$(BIN)/pytest" -p no:cacheprovider,"$(BIN)/pytest")
 
-.PHONY: setup system tools compiled namespaces demo test test-newest lint check-install test-hosts soak bench conformance lock
+.PHONY: setup system tools compiled namespaces demo test test-quick test-newest lint check-install test-hosts soak bench conformance lock
 
 setup: .venv/installed
 
@@ -45,6 +45,10 @@ namespaces: setup
 
 test: .venv/test-inputs compiled namespaces
 	$(PYTEST) -q -n 4 --dist worksteal $(ARGS)
+
+# The tests that start no daemon, mount nothing and need no root, with fewer generated examples.
+test-quick: compiled
+	"$(BIN)/pytest" -q -n 2 --dist worksteal -m "not mount and not root" --hypothesis-profile quick $(ARGS)
 
 test-newest: .venv/test-inputs compiled
 	scripts/test-newest $(PYTEST)

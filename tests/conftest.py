@@ -1,3 +1,5 @@
+"""The fixtures that all tests share, and the markers that follow from them."""
+
 import os
 import shutil
 import signal
@@ -7,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import cowfs
 from tests.support.library import Library
 from tests.support.sandbox import LINES, Sandbox, ordinary_user
 
@@ -18,23 +21,33 @@ settings.register_profile(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("quick", settings.get_profile("cowfs"), max_examples=5)
 settings.load_profile("cowfs")
 
-# Under nohup or in the background these are ignored, and no shell that a test starts could trap them.
+# Under nohup or in the background these signals are ignored, and a test's shell could then not trap them.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark each test by its fixtures, before `-m` selects."""
+    for item in items:
+        for fixture, marker in {"box": "mount", "user": "mount", "disk": "root"}.items():
+            if fixture in item.fixturenames:
+                item.add_marker(marker)
+
+
 @pytest.fixture
-def scratch(monkeypatch):
-    """A directory with its own HOME and COWFS_HOME. Not pytest's, which other users cannot enter."""
+def scratch(request, monkeypatch):
+    """A directory with its own HOME and COWFS_HOME. Unlike `tmp_path`, it can be handed to another user."""
     path = Path(tempfile.mkdtemp(prefix="cowfs-test-")).resolve()
     (path / "home").mkdir()
     for name in list(os.environ):
         if name.startswith(("GIT_", "XDG_", "MAKE", "CARGO_", "VIRTUAL_ENV")) or name == "MFLAGS":
             monkeypatch.delenv(name)
-    # rustup's cargo cannot find its compiler without it.
+    # rustup's cargo cannot find its compiler under another HOME without this.
     monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup")))
     monkeypatch.setenv("HOME", str(path / "home"))
     monkeypatch.setenv("COWFS_HOME", str(path / "state"))
@@ -45,11 +58,23 @@ def scratch(monkeypatch):
     umask = os.umask(0o022)
     yield path
     os.umask(umask)
+    # A client creates start.lock when it starts mountd.
+    lacks_marker = not request.node.get_closest_marker("mount") and (path / "state/start.lock").exists()
+    if lacks_marker:
+        cowfs.stop_daemon(path / "state")
     shutil.rmtree(path)
+    assert not lacks_marker, "this test started mountd: use the `box` fixture, or mark it `mount`"
+
+
+@pytest.fixture
+def checkout(scratch):
+    """A sandbox for a test that starts no mountd."""
+    return Sandbox(scratch)
 
 
 @pytest.fixture
 def box(scratch):
+    """A sandbox that may start mountd. Afterwards, fsck must pass and the log must have no error."""
     sandbox = Sandbox(scratch)
     yield sandbox
     sandbox.close()
@@ -66,6 +91,7 @@ def user(scratch):
 
 @pytest.fixture
 def library(scratch):
+    """A store, with trees and scans, in this process."""
     parts = Library(scratch / "library")
     yield parts
     parts.close()
@@ -73,6 +99,7 @@ def library(scratch):
 
 @pytest.fixture
 def repo(box):
+    """`box`, with two commits in its root."""
     box.commit({"a": LINES, "dir/b": LINES, "other/c": "c\n", "gone": "x", ".gitignore": "*.o\n"})
     box.commit({"second": "2\n"})
     return box
@@ -80,6 +107,7 @@ def repo(box):
 
 @pytest.fixture
 def with_submodule(repo):
+    """`repo`, with a submodule at vendor/lib."""
     repo.sh("git init -q ../lib; cd ../lib; echo 1 > code; git add .; git commit -qm lib")
     repo.sh("git submodule add -q ../lib vendor/lib; git commit -qm submodule")
     return repo

@@ -30,6 +30,6 @@ def test_misuse_of_the_command_line(box):
         assert f"cowfs {command}" in box.cowfs(command, "--help").stdout.partition("example:")[2]
 
 
-def test_a_result_that_cannot_be_written(box):
-    error = box.run(["sh", "-c", "cowfs daemon status > /dev/full"], code=3).stderr
+def test_a_result_that_cannot_be_written(checkout):
+    error = checkout.run(["sh", "-c", "cowfs daemon status > /dev/full"], code=3).stderr
     assert "No space left" in error and len(error.splitlines()) == 2

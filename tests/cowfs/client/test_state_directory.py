@@ -13,11 +13,11 @@ def test_a_state_directory_inside_the_root(box, monkeypatch):
     assert "inside the root" in box.refused("fork", "w")
 
 
-def test_a_state_directory_that_is_something_else(box, monkeypatch):
-    box.write({"mine/tmp/file": "mine", "plain": ""}, box.path)
-    assert "other files" in box.refused("fork", env={"COWFS_HOME": str(box.path / "mine")})
-    assert "Not a directory" in box.refused("fork", env={"COWFS_HOME": str(box.path / "plain")})
-    assert set(files_of(box.path / "mine")) == {"tmp/file"}
+def test_a_state_directory_that_is_something_else(checkout, monkeypatch):
+    checkout.write({"mine/tmp/file": "mine", "plain": ""}, checkout.path)
+    assert "other files" in checkout.refused("fork", env={"COWFS_HOME": str(checkout.path / "mine")})
+    assert "Not a directory" in checkout.refused("fork", env={"COWFS_HOME": str(checkout.path / "plain")})
+    assert set(files_of(checkout.path / "mine")) == {"tmp/file"}
 
 
 def test_a_very_long_state_directory(box, monkeypatch):

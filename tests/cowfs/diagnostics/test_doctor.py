@@ -31,11 +31,11 @@ def test_a_receipt_counts_only_whole_and_for_this_very_platform(box):
         assert check["status"] != "pass" and "qualify" in check["fix"], text[:200]
 
 
-def test_doctor_names_what_is_missing(box):
-    checks = doctor_checks(box, env={"PATH": "/nowhere"}, code=1)
+def test_doctor_names_what_is_missing(checkout):
+    checks = doctor_checks(checkout, env={"PATH": "/nowhere"}, code=1)
     assert [checks[name]["status"] for name in ("fuse", "git", "namespaces")] == ["fail", "fail", "warn"]
     assert "fuse3" in checks["fuse"]["fix"] and "bubblewrap" in checks["namespaces"]["fix"]
-    assert not box.home.exists()
+    assert not checkout.home.exists()
 
 
 def test_doctor_notices_an_unfinished_publish(box):

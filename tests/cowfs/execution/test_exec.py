@@ -17,6 +17,7 @@ from qualification.project import wait_for
 from tests.support.sandbox import BIN
 
 
+@pytest.mark.mount
 @pytest.mark.parametrize("sandbox", ["box", "user"])
 @pytest.mark.parametrize("confine", ["", "--confine"])
 def test_a_write_to_the_parents_path_lands_in_the_child(request, sandbox, confine):

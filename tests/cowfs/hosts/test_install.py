@@ -42,18 +42,20 @@ def test_installing_twice_changes_nothing_and_uninstalling_undoes_it(box, scope)
     assert [files_of(top, directories=True) for top in (user, box.root)] == before
 
 
-def test_what_the_user_changes_afterwards_stays(box):
-    user = box.path / "home"
-    box.write(FILES, user)
-    box.sh("mv .claude/settings.json linked; ln -s ../linked .claude/settings.json; chmod 600 linked", user)
-    box.cowfs("install", "--detected", env={"PATH": "/nonexistent"})
+def test_what_the_user_changes_afterwards_stays(checkout):
+    user = checkout.path / "home"
+    checkout.write(FILES, user)
+    checkout.sh(
+        "mv .claude/settings.json linked; ln -s ../linked .claude/settings.json; chmod 600 linked", user
+    )
+    checkout.cowfs("install", "--detected", env={"PATH": "/nonexistent"})
     roots = tomllib.loads((user / ".codex/config.toml").read_text())["sandbox_workspace_write"][
         "writable_roots"
     ]
-    assert roots == ["/mine", f"{box.home}/mounts", f"{box.home}/mailbox"]
-    assert MINE.encode() in [path.read_bytes() for path in (box.home / "installed/backups").iterdir()]
-    box.sh("sed -i 's/ [mM]ine/ edited/' linked .gemini/* .codex/config.toml", user)
-    box.cowfs("uninstall", "--detected", env={"PATH": "/nonexistent"})
+    assert roots == ["/mine", f"{checkout.home}/mounts", f"{checkout.home}/mailbox"]
+    assert MINE.encode() in [path.read_bytes() for path in (checkout.home / "installed/backups").iterdir()]
+    checkout.sh("sed -i 's/ [mM]ine/ edited/' linked .gemini/* .codex/config.toml", user)
+    checkout.cowfs("uninstall", "--detected", env={"PATH": "/nonexistent"})
     for name, text in FILES.items():
         assert (user / name).read_bytes().decode() == text.replace(" mine", " edited").replace(
             " Mine", " edited"
@@ -69,10 +71,10 @@ def test_what_the_user_changes_afterwards_stays(box):
         ("hooks.json", '{\n\n"hooks": []}'),
     ],
 )
-def test_a_file_that_cannot_be_used_is_left_alone(box, name, text):
-    box.write({name: text}, box.path / "home/.codex")
-    assert all(part in box.refused("install", "codex") for part in (name, "line 3"))
-    assert list(files_of(box.path / "home/.codex")) == [name]
+def test_a_file_that_cannot_be_used_is_left_alone(checkout, name, text):
+    checkout.write({name: text}, checkout.path / "home/.codex")
+    assert all(part in checkout.refused("install", "codex") for part in (name, "line 3"))
+    assert list(files_of(checkout.path / "home/.codex")) == [name]
 
 
 def test_doctor_notices_a_broken_installation_and_purge_spares_work(box):

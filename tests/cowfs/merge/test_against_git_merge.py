@@ -5,6 +5,8 @@ import random
 import subprocess
 from collections import Counter
 
+from hypothesis import settings
+
 from cowfs.merge.trees import merge_trees
 from tests.support.applying import finish, lay_out, prepare
 from tests.support.sandbox import files_of
@@ -76,8 +78,8 @@ def git_merge(scratch, sides):
 
 
 def test_what_git_merges_cleanly_merges_the_same(scratch, library):
-    outcomes = Counter()
-    for seed in range(int(os.environ.get("COWFS_EXAMPLES", 150))):
+    outcomes, seeds = Counter(), int(os.environ.get("COWFS_EXAMPLES", 4 * settings().max_examples))
+    for seed in range(seeds):
         chance = random.Random(seed)
         original = start(chance)
         sides = [original, history(chance, original), history(chance, original)]
@@ -89,4 +91,6 @@ def test_what_git_merges_cleanly_merges_the_same(scratch, library):
         assert finish(tops[1], prepare(library, tops[1], plan)()) == []
         assert expected in (None, files_of(tops[1])), seed
         outcomes.update({clash.kind for clash in plan.conflicts} or ["carried" if plan.carried else "clean"])
-    assert outcomes.keys() >= {"clean", "carried", "text", "binary", "rename", "add/add", "modify/delete"}
+    # A quick run has too few histories to reach every outcome.
+    rare = {"carried", "text", "binary", "rename", "add/add", "modify/delete"} if seeds >= 150 else set()
+    assert outcomes.keys() >= {"clean", *rare}

@@ -4,7 +4,7 @@ import os
 import random
 import subprocess
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cowfs.git.objects import objects_of
@@ -55,4 +55,4 @@ def test_a_clean_merge_of_git_trees_is_gits_own(scratch):
             assert merged.tree == expected.stdout.strip()
 
     check()
-    assert len(compared) > 5
+    assert len(compared) > min(5, settings().max_examples // 8)

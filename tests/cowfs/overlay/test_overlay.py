@@ -40,8 +40,8 @@ def test_extents_say_where_each_byte_was_last_written(limit, edits):
     assert all(one[1] <= other[0] for one, other in zip(content.extents, content.extents[1:], strict=False))
 
 
-def test_a_journal_cut_anywhere_gives_an_earlier_state_and_damage_is_told_from_that(box, library):
-    tree = library.scan(box.root)
+def test_a_journal_cut_anywhere_gives_an_earlier_state_and_damage_is_told_from_that(checkout, library):
+    tree = library.scan(checkout.root)
     os.makedirs(library.home.workspace("w"))
 
     def reopen():

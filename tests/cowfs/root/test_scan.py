@@ -60,12 +60,12 @@ def test_incremental_scans_follow_the_disk(scratch, library):
     check()
 
 
-def test_a_later_scan_neither_walks_nor_hashes_again(box, library, monkeypatch):
-    box.write({f"d{n}/f": str(n) for n in range(200)} | {".gitignore": "*.o"})
-    with library.reader(box.root) as reader:
+def test_a_later_scan_neither_walks_nor_hashes_again(checkout, library, monkeypatch):
+    checkout.write({f"d{n}/f": str(n) for n in range(200)} | {".gitignore": "*.o"})
+    with library.reader(checkout.root) as reader:
         reader.scan()
         reader.sources.catch_up(1000)
-        box.write({"d7/f": "changed"})
+        checkout.write({"d7/f": "changed"})
         listed, stored = [], []
         looked_at, lstat = [], os.lstat
         monkeypatch.setattr(os, "lstat", lambda path, **k: looked_at.append(path) or lstat(path, **k))
@@ -79,38 +79,38 @@ def test_a_later_scan_neither_walks_nor_hashes_again(box, library, monkeypatch):
         reader.root.watcher.lose_track()
         reader.scan()
         assert len(listed) > 200
-        assert stored == [os.fsencode(box.root / "d7/f")]
+        assert stored == [os.fsencode(checkout.root / "d7/f")]
 
 
-def test_an_overflow_means_a_walk(box, library):
-    box.write({"d/file": "old", "x": "", "y": ""})
+def test_an_overflow_means_a_walk(checkout, library):
+    checkout.write({"d/file": "old", "x": "", "y": ""})
     limit = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
-    with library.reader(box.root) as reader:
+    with library.reader(checkout.root) as reader:
         reader.scan()
         for n in range(limit + 10):
-            os.utime(box.root / "xy"[n % 2])
-        box.write({"d/new": "new"})
-        assert library.files(reader.scan()) == files_of(box.root)
+            os.utime(checkout.root / "xy"[n % 2])
+        checkout.write({"d/new": "new"})
+        assert library.files(reader.scan()) == files_of(checkout.root)
 
 
-def test_the_watch_limit_means_a_walk(box, library, monkeypatch):
+def test_the_watch_limit_means_a_walk(checkout, library, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSPC, "no watches left")
 
-    box.write({"d/file": "old"})
-    with library.reader(box.root) as reader:
+    checkout.write({"d/file": "old"})
+    with library.reader(checkout.root) as reader:
         monkeypatch.setattr(watcher, "add_watch", refuse)
         for name in ("d/one", "d/two"):
             reader.scan()
-            box.write({name: "new"})
-            assert library.files(reader.scan()) == files_of(box.root)
+            checkout.write({name: "new"})
+            assert library.files(reader.scan()) == files_of(checkout.root)
 
 
-def test_a_nested_repository_has_its_own_rules(box, library):
-    box.commit({".gitignore": "*.log\n"})
-    box.write({"sub/.gitignore": "*.o\n", "sub/a.log": "", "sub/a.o": "", "sub/forced.o": "x"})
-    box.sh("git init -q; git add -f forced.o", box.root / "sub")
-    tree = library.scan(box.root)
+def test_a_nested_repository_has_its_own_rules(checkout, library):
+    checkout.commit({".gitignore": "*.log\n"})
+    checkout.write({"sub/.gitignore": "*.o\n", "sub/a.log": "", "sub/a.o": "", "sub/forced.o": "x"})
+    checkout.sh("git init -q; git add -f forced.o", checkout.root / "sub")
+    tree = library.scan(checkout.root)
     assert set(library.files(tree, source_only=True)) == {
         ".gitignore",
         "sub/.gitignore",
@@ -120,16 +120,20 @@ def test_a_nested_repository_has_its_own_rules(box, library):
     assert library.trees.find(tree, b"sub/.git") is None
 
 
-def test_a_scout_changes_nothing_but_who_looks(box, library, monkeypatch):
-    box.commit({f"d{n}/e/f{m}": f"{n} {m}" for n in range(20) for m in range(3)} | {".gitignore": "out/"})
-    box.write({"out/a/b": "built", "out/.git/x": "", "d1/new": "untracked", "skip/a": "", "d2/e/f0": "edit"})
-    box.sh("ln -s nowhere d3/link; ln d4/e/f0 d5/other; mkfifo d6/pipe; git init -q d7")
-    os.setxattr(box.root / "d8/e/f1", "user.colour", b"red")
+def test_a_scout_changes_nothing_but_who_looks(checkout, library, monkeypatch):
+    checkout.commit(
+        {f"d{n}/e/f{m}": f"{n} {m}" for n in range(20) for m in range(3)} | {".gitignore": "out/"}
+    )
+    checkout.write(
+        {"out/a/b": "built", "out/.git/x": "", "d1/new": "untracked", "skip/a": "", "d2/e/f0": "edit"}
+    )
+    checkout.sh("ln -s nowhere d3/link; ln d4/e/f0 d5/other; mkfifo d6/pipe; git init -q d7")
+    os.setxattr(checkout.root / "d8/e/f1", "user.colour", b"red")
 
     def entries(tree):
         return {path: (e.mode, e.source_id, e.link, e.xattrs) for path, e in library.trees.walk(tree)}
 
-    with library.reader(box.root) as reader:
+    with library.reader(checkout.root) as reader:
         alone = entries(reader.scan(["skip"]))
     start, listed, listdir = scout.Scout._start, [], os.listdir
 
@@ -139,14 +143,14 @@ def test_a_scout_changes_nothing_but_who_looks(box, library, monkeypatch):
         ended.register(self._pipe, select.POLLHUP)
         assert ended.poll(20_000)
         # Seen by the scout's watch, of which mountd hears before the scan gets there.
-        box.write({"d9/e/late": "late"})
+        checkout.write({"d9/e/late": "late"})
         reader.root.watcher.drain()
 
     monkeypatch.setattr(scout, "WORTH_IT", 0)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(scout.Scout, "_start", start_and_let_it_finish)
     monkeypatch.setattr(os, "listdir", lambda path: listed.append(os.fsdecode(path)) or listdir(path))
-    with library.reader(box.root) as reader:
+    with library.reader(checkout.root) as reader:
         found = entries(reader.scan(["skip"]))
         assert {path for path in found if found[path] != alone.get(path)} == {
             b"",
@@ -159,63 +163,63 @@ def test_a_scout_changes_nothing_but_who_looks(box, library, monkeypatch):
 
 
 @pytest.mark.parametrize("python", ["false", "/nowhere"])
-def test_a_scan_goes_on_without_its_scout(box, library, monkeypatch, python):
-    box.write({f"d{n}/f": str(n) for n in range(20)})
+def test_a_scan_goes_on_without_its_scout(checkout, library, monkeypatch, python):
+    checkout.write({f"d{n}/f": str(n) for n in range(20)})
     monkeypatch.setattr(scout, "WORTH_IT", 0)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(sys, "executable", python)
-    assert library.files(library.scan(box.root)) == files_of(box.root)
+    assert library.files(library.scan(checkout.root)) == files_of(checkout.root)
 
 
-def test_a_directory_that_changes_just_before_it_is_watched(box, library, monkeypatch):
-    box.write({"touched/file": "", "replaced/file": "", "elsewhere/other": ""})
+def test_a_directory_that_changes_just_before_it_is_watched(checkout, library, monkeypatch):
+    checkout.write({"touched/file": "", "replaced/file": "", "elsewhere/other": ""})
     add_watch = watcher.add_watch
 
     def change_and_watch(inotify, path):
         if path.endswith(b"/touched"):
-            box.sh("sleep 0.02; touch touched/new")
+            checkout.sh("sleep 0.02; touch touched/new")
         if path.endswith(b"/replaced"):
-            box.sh("rm -r replaced; ln -s elsewhere replaced")
+            checkout.sh("rm -r replaced; ln -s elsewhere replaced")
         return add_watch(inotify, path)
 
     monkeypatch.setattr(watcher, "add_watch", change_and_watch)
-    with library.reader(box.root) as reader:
+    with library.reader(checkout.root) as reader:
         tree = reader.scan()
-        assert library.trees.find(tree, b"touched").mtime == (box.root / "touched").stat().st_mtime_ns
+        assert library.trees.find(tree, b"touched").mtime == (checkout.root / "touched").stat().st_mtime_ns
         assert library.trees.find(tree, b"replaced").is_symlink
-        assert library.files(reader.scan()) == files_of(box.root)
+        assert library.files(reader.scan()) == files_of(checkout.root)
 
 
-def test_a_directory_that_becomes_a_symlink_before_git_is_asked(box, library, monkeypatch):
-    box.write({".gitignore": "*.o", "a/file": "", "b/file": "", "b/x.o": "", "c/file": "", "c/x.o": ""})
+def test_a_directory_that_becomes_a_symlink_before_git_is_asked(checkout, library, monkeypatch):
+    checkout.write({".gitignore": "*.o", "a/file": "", "b/file": "", "b/x.o": "", "c/file": "", "c/x.o": ""})
     ignored = IgnoreRules.ignored
 
     def replace_and_ask(self, paths, below):
         if paths == [b"a/file"]:
-            box.sh("rm -r a; ln -s b a")
+            checkout.sh("rm -r a; ln -s b a")
         return ignored(self, paths, below)
 
     monkeypatch.setattr(IgnoreRules, "ignored", replace_and_ask)
-    with library.reader(box.root) as reader:
+    with library.reader(checkout.root) as reader:
         assert set(library.files(reader.scan(), source_only=True)) == {".gitignore", "a", "b/file", "c/file"}
-        assert library.files(reader.scan()) == files_of(box.root)
+        assert library.files(reader.scan()) == files_of(checkout.root)
 
 
 @pytest.mark.parametrize("change", ["echo new >> {}/linked.o", "ln {1}/alone {0}/second"])
-def test_a_linked_file_that_changes_between_the_looks_at_its_names(box, library, monkeypatch, change):
-    box.write({".gitignore": "*.o", "a/linked.o": "old", "a/alone": "a", "b/alone": "b"})
-    box.sh("ln a/linked.o b/linked.o")
+def test_a_linked_file_that_changes_between_the_looks_at_its_names(checkout, library, monkeypatch, change):
+    checkout.write({".gitignore": "*.o", "a/linked.o": "old", "a/alone": "a", "b/alone": "b"})
+    checkout.sh("ln a/linked.o b/linked.o")
     add_watch, walked = watcher.add_watch, []
 
     def change_and_watch(inotify, path):
         # In a directory that is not watched yet, so that no event tells of it.
         walked.append(os.fsdecode(path))
         if len(walked) == 3:
-            box.sh("sleep 0.02; " + change.format(*reversed(walked)))
+            checkout.sh("sleep 0.02; " + change.format(*reversed(walked)))
         return add_watch(inotify, path)
 
     monkeypatch.setattr(watcher, "add_watch", change_and_watch)
-    with library.reader(box.root) as reader:
+    with library.reader(checkout.root) as reader:
         for path, entry in library.trees.walk(reader.scan()):
-            found = (box.root / os.fsdecode(path)).stat()
+            found = (checkout.root / os.fsdecode(path)).stat()
             assert (entry.size, entry.nlink) == (found.st_size, found.st_nlink), path

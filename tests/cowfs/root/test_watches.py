@@ -14,31 +14,33 @@ def watches(reader):
 
 
 @pytest.mark.parametrize(("limit", "most"), [(1000, 81), (100, 50), (50, 0)])
-def test_watches_are_left_for_others_and_no_write_is_missed(box, library, monkeypatch, limit, most):
-    (box.path / "limit").write_text(str(limit))
-    monkeypatch.setattr(watcher, "_LIMITS", [box.path / "limit"])
-    box.write({f"d{n}/file": "old" for n in range(40)})
-    with library.reader(box.root) as reader:
+def test_watches_are_left_for_others_and_no_write_is_missed(checkout, library, monkeypatch, limit, most):
+    (checkout.path / "limit").write_text(str(limit))
+    monkeypatch.setattr(watcher, "_LIMITS", [checkout.path / "limit"])
+    checkout.write({f"d{n}/file": "old" for n in range(40)})
+    with library.reader(checkout.root) as reader:
         for text in ("one", "two", "three"):
             reader.scan()
             reader.scan()
             assert watches(reader) == most
-            box.sh(f"for file in */file; do ln $file ../link; printf {text} > ../link; rm ../link; done")
+            checkout.sh(f"for file in */file; do ln $file ../link; printf {text} > ../link; rm ../link; done")
             assert {data for _, data in library.files(reader.scan()).values()} == {text.encode()}
 
 
-def test_a_large_root_needs_no_watch_for_each_file_where_fanotify_is_allowed(box, library, monkeypatch):
+def test_a_large_root_needs_no_watch_for_each_file_where_fanotify_is_allowed(checkout, library, monkeypatch):
     monkeypatch.setattr(sources, "LARGE", 10)
-    box.write({f"d/{n}": "old" for n in range(20)})
-    with library.reader(box.root) as reader:
+    checkout.write({f"d/{n}": "old" for n in range(20)})
+    with library.reader(checkout.root) as reader:
         reader.scan()
         reader.scan()
         assert watches(reader) == (2 if reader.sources.has_events else 22)
-        box.sh("ln d/0 ../gone; printf new > ../gone; rm ../gone; ln d/1 ../stays; printf new > ../stays")
-        os.link(box.root / "d/2", box.path / "open")
-        with open(box.path / "open", "w") as file:
-            (box.path / "open").unlink()
-            assert library.files(reader.scan()) == files_of(box.root)
+        checkout.sh(
+            "ln d/0 ../gone; printf new > ../gone; rm ../gone; ln d/1 ../stays; printf new > ../stays"
+        )
+        os.link(checkout.root / "d/2", checkout.path / "open")
+        with open(checkout.path / "open", "w") as file:
+            (checkout.path / "open").unlink()
+            assert library.files(reader.scan()) == files_of(checkout.root)
             file.write("late")
-        box.sh("printf newer > ../stays")
-        assert library.files(reader.scan()) == files_of(box.root)
+        checkout.sh("printf newer > ../stays")
+        assert library.files(reader.scan()) == files_of(checkout.root)

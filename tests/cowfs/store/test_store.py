@@ -30,10 +30,10 @@ def test_a_reader_that_opens_the_store_during_a_compaction_gets_the_new_database
         assert store.get(digest) == b"kept"
 
 
-def test_no_damaged_object_is_decoded_or_read(box, library):
+def test_no_damaged_object_is_decoded_or_read(checkout, library):
     chance, store = random.Random(2), library.store
-    box.write({"dir/file": "text"})
-    tree, data = library.scan(box.root), chance.randbytes(300_000)
+    checkout.write({"dir/file": "text"})
+    tree, data = library.scan(checkout.root), chance.randbytes(300_000)
     digest, whole = store.put_chunks(iter([data])), store.get(tree.content.digest)
     store.commit()
     (blob,) = Path(library.home.store).glob("blobs/??/*")

@@ -3,9 +3,12 @@
 import os
 import shutil
 
+import pytest
+
 from tests.support.sandbox import Sandbox, mount_namespace
 
 
+@pytest.mark.mount
 def test_no_dev_fuse(scratch):
     with mount_namespace("mount -t tmpfs none /dev; touch /dev/null") as prefix:
         box = Sandbox(scratch, prefix)

@@ -111,6 +111,7 @@ def test_no_message_harms_mountd(box):
     assert cowfs.daemon_status().pid == pid and box.changes() == {"work": "added"}
 
 
+@pytest.mark.root
 def test_another_user_gets_at_nothing(box):
     mount = box.fork("w", "--at", box.path / "mount")
     box.write({"secret": "x"}, mount)
