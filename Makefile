@@ -4,7 +4,7 @@ SYSTEM := fuse3 libfuse3-dev pkg-config gcc libc6-dev git bubblewrap python3 pyt
 # The real tools that the tests run in a mount.
 TOOLS := cargo:cargo golang-go:go nodejs:node npm:npm cmake:cmake meson:meson ninja-build:ninja git-lfs \
 	e2fsprogs vim:vim rsync sqlite3:sqlite3 inotify-tools openssh-client
-# Where AppArmor keeps user namespaces from ordinary users, as on Ubuntu 24.04, the tests run as root.
+# Where AppArmor denies user namespaces to ordinary users, as on Ubuntu 24.04, the tests run as root.
 RESTRICTED := $(shell [ "$$(id -u)" != 0 ] && cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)
 AS_ROOT := sudo -E env "PATH=$$PATH" PYTHONDONTWRITEBYTECODE=1 HYPOTHESIS_STORAGE_DIRECTORY=/tmp/cowfs-hypothesis
 PYTEST := $(if $(filter 1,$(RESTRICTED)),$(AS_ROOT) "$(BIN)/pytest" -p no:cacheprovider,"$(BIN)/pytest")
@@ -29,14 +29,14 @@ demo: setup
 tools: setup
 	@scripts/apt-install $(TOOLS)
 
-# So that the tests need no network.
+# Download what the tests install, so that they need no network.
 .venv/test-inputs: .venv/installed | tools
 	"$(BIN)/pip" download -q -d .venv/wheels setuptools wheel pytest
 	npm install --silent --no-fund --no-audit --prefix .venv/node pnpm@10
 	ln -sf ../node/node_modules/.bin/pnpm .venv/bin/pnpm
 	touch $@
 
-# As an installed wheel is, even under PYTHONDONTWRITEBYTECODE: each command would compile its modules again.
+# Compile to bytecode, as pip does. Under PYTHONDONTWRITEBYTECODE, each command would otherwise compile again.
 compiled: setup
 	@"$(BIN)/python" -m compileall -q cowfs mountd qualification
 

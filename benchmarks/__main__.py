@@ -27,7 +27,7 @@ def main() -> None:
     if missing := [tool for tool in ("rg", "fuse-overlayfs") if not shutil.which(tool)]:
         sys.exit(f"{' and '.join(missing)} not found: run `make bench`, which installs them")
     directory.mkdir(parents=True, exist_ok=True)
-    # Before HOME changes, which may say where packages come from.
+    # Fetch the inputs before HOME changes, since its settings may say where packages come from.
     rivals = inputs.sandfs(directory) if {"peers", "small", "node"} & set(options.only) else directory
     node = inputs.javascript(directory) if "node" in options.only else directory
     with tempfile.TemporaryDirectory(dir=directory) as name:

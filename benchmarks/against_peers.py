@@ -99,7 +99,7 @@ def _use() -> str:
 
 
 def _look_around(table: Table, peer: Peer, use: dict[str, str] | None) -> None:
-    """Fork, and read. What cowfs's processes take goes into `use`."""
+    """Time a first fork and reads in it. Record the resources that cowfs's processes take in `use`."""
     step, search = partial(_step, table, peer), SEARCH.format(".")
     table.time("first fork, daemon not running", peer.name, peer.fork(), peer.tree)
     if use is not None:
@@ -146,7 +146,7 @@ def _cycle(table: Table, peer: Peer) -> None:
 
 
 def _eight_agents(table: Table, peers: list[Peer]) -> None:
-    """Each searches the same part of the tree, edits ten files and searches again."""
+    """Each of eight agents searches the same part of the tree, edits ten files and searches again."""
     tree = peers[0].tree
     tops = [path.partition("/")[0] for path in sh("git ls-files -z", tree).split("\0") if "/" in path]
     part = join([top for top in sorted(set(tops)) if tops.count(top) < len(tops) / 25][-12:] or ["."])

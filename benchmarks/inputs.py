@@ -17,7 +17,7 @@ def sh(script: str, cwd: Path) -> str:
 
 
 def _commit(tree: Path) -> None:
-    # With -f, so that a worktree has the same files as the other copies.
+    # Add ignored files too, so that a worktree has the same files as the other copies.
     sh("git init -qb main && git add -Af && git commit -qm import && git gc -q", tree)
 
 
@@ -62,7 +62,7 @@ def project(directory: Path, name: str, files: dict[str, str], prepare: str) -> 
 
 
 def archive(directory: Path) -> Path:
-    """6,000 small files in 200 directories."""
+    """A tar archive of 6,000 small files in 200 directories."""
     tar = directory / "small-files.tar"
     if not tar.exists():
         for number in range(6000):
@@ -84,7 +84,7 @@ def large_file(directory: Path) -> Path:
 
 
 def javascript(directory: Path) -> Path:
-    """npm's cache lies beside it, so that `npm ci` needs no network."""
+    """A JavaScript project with npm's cache beside it, so that `npm ci` needs no network."""
     packages = "eslint@8 webpack@5 typescript@5 jest@29 date-fns@2 lodash@4 rxjs@7 core-js@3"
     options = "--silent --no-audit --cache ../javascript-cache"
     # `npm ci` asks the registry for other documents than `npm install` does.
@@ -94,7 +94,7 @@ def javascript(directory: Path) -> Path:
 
 
 def sandfs(directory: Path) -> Path:
-    """The directory of its program, which is empty if it cannot be had."""
+    """Install sandfs, and return the directory of its program. The program is missing if that failed."""
     if not (directory / "sandfs").exists():
         subprocess.run(["cargo", "install", "-q", "--root", directory / "sandfs", "sandfs-cli"], check=False)
     return directory / "sandfs/bin"

@@ -78,7 +78,7 @@ def _api(tree: Path, command: str, operation: str) -> object:
 
 
 def commands(trees: dict[str, Path], rounds: int) -> str:
-    """With ten changed files, and one that the parent has added."""
+    """Time each command on a workspace with ten changed files, whose parent has added one file."""
     table, servers = Table(), {tree: _Mcp(tree) for tree in trees.values()}
     files = {tree: ten_files(tree) for tree in trees.values()}
     for number in range(rounds + 1):

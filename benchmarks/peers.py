@@ -21,7 +21,7 @@ class Peer(ABC):
 
     @abstractmethod
     def fork(self) -> str:
-        """This and the next two are shell commands, run in the tree."""
+        """The shell command that makes the copy. Each of a peer's commands runs in the tree."""
 
     def publish(self) -> str | None:
         return None
@@ -33,7 +33,7 @@ class Peer(ABC):
         return None
 
     def absent(self) -> str | None:
-        """Why it cannot be had here."""
+        """Why this peer cannot run on this machine, or None if it can."""
         return None
 
 

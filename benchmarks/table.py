@@ -19,7 +19,7 @@ class Table:
         self._outputs: dict[str, str] = {}
 
     def time(self, row: str, column: str, script: str, cwd: Path, *, alike: bool = False) -> float:
-        """With `alike`, every run of the row must print the same."""
+        """Time a script and record the result. With `alike`, every run of the row must print the same."""
         start = time.perf_counter()
         output = sh(script, cwd)
         seconds = time.perf_counter() - start
@@ -35,7 +35,7 @@ class Table:
         self._requests[row].append(requests)
 
     def markdown(self, columns: list[str]) -> str:
-        """Each column but the first is also given as a multiple of the first."""
+        """The medians as a Markdown table. Later columns are also given as multiples of the first."""
         counted = ["FUSE requests"] if self._requests else []
         lines = [["seconds", *columns, *counted], ["---"] * (1 + len(columns + counted))]
         for row, cells in self._seconds.items():
@@ -54,14 +54,14 @@ class Table:
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     def brief(self, columns: list[str]) -> str:
-        """Only the medians, in milliseconds."""
+        """A table of only the medians, in milliseconds."""
         lines = [["ms", *columns], ["---"] * (1 + len(columns))]
         for row, cells in self._seconds.items():
             lines.append([row, *(f"{1000 * statistics.median(cells[column]):.0f}" for column in columns)])
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     def chart(self, columns: list[str]) -> str:
-        """A dot for each median, on a logarithmic axis from a millisecond to a hundred seconds."""
+        """A chart with a dot for each median, on a logarithmic axis from 1 ms to 100 s."""
 
         def x(seconds: float) -> float:
             return 250 + 100 * (math.log10(max(seconds, 0.001)) + 3)

@@ -20,7 +20,7 @@ QUIET = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISAB
 PUBLISH_ALL = (
     "for name in $(cowfs agents | grep -o 'agent-[0-9a-f]*' | sort -u); do cowfs publish $name; done"
 )
-# Of the three, it may publish only its own child. It ends well after A.
+# B tries to publish all three subagents, but may publish only its own child. B ends well after A.
 WORK_OF_B = f"{PUBLISH_ALL}; sed -i 's/line 8/by B/' text; sleep 3"
 CODEX_CONFIG = f"""\
 model_provider = "scripted"
@@ -40,7 +40,7 @@ wire_api = "responses"
 
 @pytest.fixture
 def scratch(monkeypatch, scratch):
-    """Codex takes no home under the temp directory, and its sandbox can write all of that."""
+    """Move TMPDIR away from HOME: Codex refuses a home under it, and lets its sandbox write there."""
     monkeypatch.setenv("TMPDIR", str(scratch / "tmp"))
     (scratch / "tmp").mkdir()
     return scratch
@@ -63,7 +63,7 @@ def environment(box):
 
 
 def converse(box, script, *command):
-    """By role: all that the model was told, without what it said itself."""
+    """Run a host against the script. Return what each role's model was told, without its own words."""
     (box.path / "script").write_text(json.dumps(script))
     model = [
         sys.executable,
@@ -115,7 +115,7 @@ def test_claude_code(project):
         return [["Bash", {"command": command}]]
 
     def from_a_file(name, command):
-        """The host would ask about its variables, and its paths outside the project."""
+        """Run a command from a script, or the host would ask about its variables and outside paths."""
         box.write({name: command}, box.path)
         return bash(f"sh {box.path / name}")
 
@@ -164,7 +164,7 @@ def test_claude_code(project):
 
 
 def trust_the_hooks(box, codex):
-    """As /hooks does."""
+    """Mark the installed hooks as trusted, as Codex's /hooks command does."""
     client = {"clientInfo": {"name": "test", "version": "1"}}
     messages = [{"id": 1, "method": "initialize", "params": client}, {"method": "initialized"}]
     messages.append({"id": 2, "method": "hooks/list", "params": {"cwds": [str(box.root)]}})

@@ -12,7 +12,7 @@ def agent(box, name):
 
 
 def checking(box, name):
-    """A publish whose check notes what it sees, then waits for the file `go`."""
+    """Start a publish whose check appends the files a and b to `seen`, then waits for the file `go`."""
     script = f"cat a b >> {box.path}/seen; until test -e {box.path}/go; do sleep 0.02; done"
     process = subprocess.Popen([BIN / "cowfs", "publish", name, "--check", script], cwd=box.root)
     wait_for(lambda: (box.path / "seen").exists() and (box.path / "seen").read_text())

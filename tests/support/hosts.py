@@ -1,4 +1,4 @@
-"""A host as its hooks see it: it runs the commands that `cowfs install` put in its settings."""
+"""A stand-in for a host, which runs the hook commands that `cowfs install` put in its settings."""
 
 import json
 import os
@@ -25,7 +25,7 @@ class Host:
         return json.dumps(known | {key: value for key, value in fields.items() if value is not None})
 
     def fire(self, event, code=0, **fields):
-        """The hook's own output: its hookSpecificOutput, or else its text."""
+        """Run the hook for an event. Return its hookSpecificOutput, or else its text."""
         done = subprocess.run(
             self.command(event),
             shell=True,

@@ -42,7 +42,7 @@ class Library:
             return reader.scan()
 
     def files(self, tree, source_only=False):
-        """In the form of sandbox.files_of."""
+        """The files of a tree, in the form that `files_of` returns."""
         found = {}
         for path, entry in self.trees.walk(tree):
             if not entry.is_dir and (entry.source_id or not source_only):

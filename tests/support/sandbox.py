@@ -1,4 +1,4 @@
-"""A project, a state directory and the real `cowfs` command."""
+"""The harness of `cowfs qualify`, plus what only tests need, such as other users and namespaces."""
 
 import os
 import shlex
@@ -42,7 +42,7 @@ class Sandbox(Project):
         return super().spawn(command, None, env=env, timeout=100, **options)
 
     def refused(self, *words, code=2, **options):
-        """The two lines of an error, after checking that there is nothing else."""
+        """Run a `cowfs` command that must fail with only an error and a hint, and return those two lines."""
         lines = self.cowfs(*words, code=code, **options).stderr.splitlines()
         assert [line.split(":")[0] for line in lines] == ["error", "hint"], lines
         return "\n".join(lines)
@@ -85,13 +85,13 @@ def drop_kernel_caches(mount):
 
 
 def files_of(top, directories=False):
-    """Mode and content by relative path, without .git."""
+    """The mode and content of each file below `top`, by relative path and without .git."""
     found = walk(Path(top), skip=".git")
     return {name: (mode, data) for name, (mode, _, data) in found if directories or not stat.S_ISDIR(mode)}
 
 
 def disk_use(path):
-    """In bytes, without the mounts below it and the fixed space that a store holds back."""
+    """The bytes used below `path`, without mounts and without the store's fixed reserve."""
     # du exits with 1 if gc deletes a file under it, and still prints the total.
     command = ["du", "-sxB1", "--exclude=reserve", "--exclude=lock.mdb", path]
     return int(subprocess.run(command, capture_output=True).stdout.split()[0])
@@ -99,17 +99,26 @@ def disk_use(path):
 
 @contextmanager
 def mount_namespace(setup):
-    """A command prefix that enters a private mount namespace, as its root, once `setup` ran there."""
+    """Run `setup` in a new mount namespace, and yield a command prefix that enters it as root."""
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     command = ["unshare", "--mount", *as_root, "sh", "-ec", f"{setup}\necho ready; exec cat"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline() == b"ready\n"
-        yield ["nsenter", "-t", str(holder.pid), "-m", *(["-U", "--preserve-credentials"] if as_root else [])]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"ready\n"
+        yield [
+            "nsenter",
+            "-t",
+            str(process.pid),
+            "-m",
+            *(["-U", "--preserve-credentials"] if as_root else []),
+        ]
 
 
 @contextmanager
 def ordinary_user(scratch):
-    """A command prefix. Build machines often keep /dev/fuse and their Python from other users."""
+    """Yield a command prefix that runs as a user other than root.
+
+    Build machines often deny such users /dev/fuse and Python, so a mount namespace provides both.
+    """
     if os.geteuid() != 0:
         yield []
         return

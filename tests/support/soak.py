@@ -1,7 +1,7 @@
 """Random kills under writers and publishers, checked against a model. `make soak` does 1,000.
 
-Each workspace's writer takes the files of its own directory to the next version, one after the other. So any
-state that it was ever in is a run of one version followed by a run of the one before.
+Each workspace's writer takes the files of its own directory to the next version, one after the other. So in
+every valid state, the first few files have one version and the rest have the version before.
 """
 
 import os
@@ -25,7 +25,7 @@ def content(position):
 
 
 def position_in(directory):
-    """How many writes this state has; it must be one that the writer went through."""
+    """The number of the last write in a directory, whose state must be one that the writer went through."""
     files = [(directory / str(number)).read_bytes() for number in range(FILES)]
     last = max(int(data[:11]) for data in files)
     assert files == [content(last - (last - number) % FILES) for number in range(FILES)], directory
@@ -41,7 +41,7 @@ class Worker:
 
     def write(self, resting):
         while not resting.is_set():
-            # One that fails may or may not have happened, so it is made again.
+            # A write that fails may or may not have happened, so it is made again.
             with suppress(OSError):
                 (self.mount / self.name / "next.tmp").write_bytes(content(self.written + 1))
                 os.rename(
@@ -99,7 +99,7 @@ def run(box, kills, seed):
 
 def check(box, workers):
     root = cowfs.open(box.root)
-    # These wait for what a killed client had begun.
+    # A dry run waits for any operation that a killed client had begun.
     for worker in workers:
         root.workspace(worker.name).publish(dry_run=True)
     assert cowfs.fsck().problems == []

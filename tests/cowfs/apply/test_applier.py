@@ -53,7 +53,7 @@ def test_any_tree_becomes_any_other_whatever_step_is_interrupted(scratch, librar
     check()
 
 
-def test_a_merge_without_conflicts_keeps_every_edit_of_both_sides(scratch, library):
+def test_a_merge_without_conflicts_preserves_every_edit_of_both_sides(scratch, library):
     @given(layouts, layouts, layouts)
     def check(original, our_edits, their_edits):
         base, ours, theirs = (lay_out(scratch, original | edits) for edits in ({}, our_edits, their_edits))

@@ -107,7 +107,7 @@ def test_a_branch_has_own_commits_and_work_without_inherited_edits(repo):
     assert repo.sh("git show result:loose") == "again\n"
 
 
-def test_a_branch_keeps_commits_exactly_and_overwrites_nothing(repo):
+def test_a_branch_preserves_commits_exactly_and_overwrites_nothing(repo):
     repo.sh("git switch -qc taken; git commit -q --allow-empty -m theirs; git switch -q main")
     mount = repo.fork()
     head = repo.sh("echo x > x; git add x; git commit -qm x; git rev-parse HEAD", mount).strip()

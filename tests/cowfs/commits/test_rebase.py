@@ -27,7 +27,7 @@ def test_rebase_leaves_unstaged_what_the_workspace_unstaged(box):
         assert box.sh("git status --short", mount) == " M a\nM  b\nM  c\n"
 
 
-def test_rebase_keeps_the_marks_that_hide_edits_from_git(box):
+def test_rebase_preserves_the_marks_that_hide_edits_from_git(box):
     box.commit(dict.fromkeys(["a", "b", "c", "gone", "marked"], "x\n"))
     box.sh("git update-index --assume-unchanged marked")
     mount = box.fork()
@@ -78,7 +78,7 @@ def test_rebase_waits_for_an_unfinished_git_operation(repo):
     assert (mount / "a").read_text() == LINES
 
 
-def test_a_rebase_says_what_it_could_not_keep_in_a_commit_or_staged(repo):
+def test_a_rebase_says_what_it_could_not_preserve_in_a_commit_or_staged(repo):
     mount = repo.fork()
     repo.sh(
         "echo mine > a; git commit -qam mine; echo staged > second; git add second; echo 2 > second", mount

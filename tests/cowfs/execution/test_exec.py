@@ -143,9 +143,9 @@ def test_confinement(box):
 
 def test_where_namespaces_are_forbidden_nothing_runs(box):
     box.fork()
-    # The limits are each user namespace's own, so this leaves the machine's alone.
+    # Each user namespace has its own limits, so the machine's do not change.
     forbid = "echo 0 | tee /proc/sys/user/max_user_namespaces /proc/sys/user/max_mnt_namespaces > /dev/null"
-    # mountd knows its user by the real uid, which the mapping keeps.
+    # mountd knows its user by the real uid, which the mapping does not change.
     script = f"{forbid}; cowfs exec w -- touch {box.root}/ran"
     result = box.run(["unshare", "--user", "--map-root-user", "sh", "-c", script], code=125)
     assert "cannot make a mount namespace" in result.stderr and "sysctl -w user.max_" in result.stderr

@@ -98,8 +98,8 @@ def test_deleting_a_large_file_frees_its_space(box):
     assert disk_use(box.home) > 20 << 20
     (mount / "large").unlink()
     wait_for(lambda: disk_use(box.home) < 2 << 20)
-    held = (os.readlink(fd) for fd in os.scandir(f"/proc/{box.provider().pid}/fd"))
-    assert not [path for path in held if "/data-" in path]
+    opened = (os.readlink(fd) for fd in os.scandir(f"/proc/{box.provider().pid}/fd"))
+    assert not [path for path in opened if "/data-" in path]
 
 
 def test_sockets_and_fifos_carry_data(box):
@@ -219,7 +219,7 @@ def test_one_failed_request_is_one_eio(box):
     assert (mount / "fine").read_text() == "fine"
 
 
-def test_a_request_that_waits_for_git_holds_up_no_other(box):
+def test_a_request_that_waits_for_git_delays_no_other(box):
     box.commit({"first": "first", "second": "second", "other": "other"})
     mount = box.fork()
     box.sh("rm first second")
@@ -236,7 +236,7 @@ def test_a_request_that_waits_for_git_holds_up_no_other(box):
         assert waiting.stdout.read() == b"second"
 
 
-def test_permissions_hold_for_an_ordinary_user(user):
+def test_permissions_apply_to_an_ordinary_user(user):
     user.sh("echo text > file; chmod 444 file; echo 'echo ran' > script; cp script setuid")
     mount = user.fork()
     assert "Permission denied" in user.run(["sh", "-c", "echo x >> file"], mount, code=2).stderr
@@ -250,7 +250,7 @@ def test_deleting_20_000_inherited_files_reads_no_content(box):
     mount = box.fork()
     provider = psutil.Process(box.provider().pid)
     box.sh("mv tree moved; rm -rf moved", mount)
-    # Requests are read too; the files are 20 MB.
+    # The count includes FUSE requests, but reading the files would alone take 20 MB.
     assert provider.io_counters().read_chars < 19_000_000
     assert box.provider().requests < 4 * 20_000
     assert len(box.changes()) == 20_000

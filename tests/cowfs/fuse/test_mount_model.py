@@ -175,7 +175,7 @@ def test_a_mount_behaves_like_a_directory(box):
                 self.both(lambda path: os.setxattr(path, "user.a", value, flags), path)
 
         @rule(path=files)
-        def hold_open(self, path):
+        def leave_open(self, path):
             if os.path.isfile(self.tops[0] + b"/" + path):
                 self.handles.append([open_file(top + b"/" + path) for top in self.tops])
 

@@ -65,7 +65,7 @@ def test_attributes_come_from_git(box, setting, kind):
         assert box.sh("git checkout -qm a; cat a", mount) == LINES.replace("line 2", "mine")
 
 
-def test_deep_directories_cost_few_processes_and_keep_their_rules(box):
+def test_deep_directories_cost_few_processes_and_follow_their_rules(box):
     box.write(
         {"bin/git": f'#!/bin/sh\necho >> {box.path}/calls; PATH={os.environ["PATH"]} exec git "$@"'}, box.path
     )

@@ -1,4 +1,4 @@
-"""Renames, attributes, encodings and hard links, on real mounts. test_against_git.py has the breadth."""
+"""Merging renames, attributes, encodings and hard links, on real mounts."""
 
 import pytest
 

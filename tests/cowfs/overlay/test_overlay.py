@@ -28,10 +28,10 @@ def test_extents_say_where_each_byte_was_last_written(limit, edits):
             extents.cut(content, start)
             expected = {offset: source for offset, source in expected.items() if offset < start}
             continue
-        at, held = start if file == "own" else number * 100, len(expected)
+        at, covered = start if file == "own" else number * 100, len(expected)
         holes = extents.overwrite(content, start, start + size, file, at)
         expected.update({start + n: (file, at + n) for n in range(size)})
-        assert holes == len(expected) - held
+        assert holes == len(expected) - covered
     actual = dict.fromkeys(range(content.limit), "lower")
     for start, end, file, at in content.extents:
         actual.update({start + n: (file, at + n) for n in range(end - start)})
@@ -68,7 +68,7 @@ def test_a_journal_cut_anywhere_gives_an_earlier_state_and_damage_is_told_from_t
     for _ in range(500):
         at, junk = chance.randrange(len(whole)), chance.randbytes(chance.randint(1, 8))
         Path(journal).write_bytes(whole[:at] + junk + whole[at + len(junk) :])
-        # Only the last record can be taken for torn, or the last two if the junk is in both.
+        # Junk may pass for a torn write only in the last record, or the last two if it spans both.
         with suppress(Damaged):
             assert state(reopen()) in states[-3:]
     Path(journal).write_bytes(whole)
@@ -80,7 +80,7 @@ def test_a_journal_cut_anywhere_gives_an_earlier_state_and_damage_is_told_from_t
     assert seen == states
 
 
-def test_hollowing_a_file_out_keeps_what_is_needed(scratch):
+def test_hollowing_a_file_out_preserves_what_is_needed(scratch):
     data, freed = os.urandom(MEGABYTE), []
 
     @given(st.sets(st.tuples(st.integers(0, MEGABYTE), st.integers(1, 20_000)), max_size=8))

@@ -142,7 +142,7 @@ def test_a_scout_changes_nothing_but_who_looks(checkout, library, monkeypatch):
         ended = select.poll()
         ended.register(self._pipe, select.POLLHUP)
         assert ended.poll(20_000)
-        # Seen by the scout's watch, of which mountd hears before the scan gets there.
+        # The scout's watch reports this write before the scan reaches the directory.
         checkout.write({"d9/e/late": "late"})
         reader.root.watcher.drain()
 
@@ -212,7 +212,7 @@ def test_a_linked_file_that_changes_between_the_looks_at_its_names(checkout, lib
     add_watch, walked = watcher.add_watch, []
 
     def change_and_watch(inotify, path):
-        # In a directory that is not watched yet, so that no event tells of it.
+        # The change is made in a directory that is not watched yet, so no event reports it.
         walked.append(os.fsdecode(path))
         if len(walked) == 3:
             checkout.sh("sleep 0.02; " + change.format(*reversed(walked)))

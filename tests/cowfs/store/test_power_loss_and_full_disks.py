@@ -41,7 +41,7 @@ class Disk:
             kill(pid)
         for provider in daemon.providers:
             subprocess.run(["fusermount3", "-uz", provider.mount], check=True)
-        # A copy, since some helper may hold the old device for a moment longer.
+        # Mount a copy of the image, since a process may have the old device open a moment longer.
         self.as_root("umount", "-l", self.path)
         self.as_root(
             "cp", "--sparse=always", self.image, image := self.image.with_name(self.image.name + "+")
@@ -109,7 +109,7 @@ def test_what_was_synced_captured_or_published_survives_a_power_loss(box, disk, 
         cut += not proof.exists()
         assert cowfs.fsck().problems == []
         assert (files_of(mount), files_of(box.root)) == expected, name
-    # Some other program may have flushed the disk once or twice.
+    # Most cuts must have lost the unsynced file. Another program may have flushed the disk once or twice.
     assert cut >= 3 and box.sh("git status --short", mount) == box.sh("git status --short")
 
 
@@ -145,7 +145,7 @@ def test_with_the_store_full_the_writer_is_told_and_discard_and_gc_work(box, dis
 
 
 @pytest.mark.parametrize("leave", [0, MEGABYTE])
-def test_14_with_the_root_full_a_publish_is_all_or_nothing(box, disk, leave):
+def test_with_the_root_full_a_publish_is_all_or_nothing(box, disk, leave):
     put_the_root_there(disk)
     box.commit({".gitignore": "filler", "a": "old", "z": "old"})
     mount = box.fork()

@@ -42,7 +42,7 @@ os.pipe, socket.socket.setsockopt = small_pipe, capped
 @pytest.mark.parametrize(
     "limit", ["ulimit -v 4000000", "ulimit -Sf 1000 -St 5 -Sn 50 -Ss 256", "trap '' CHLD"]
 )
-def test_mounts_keep_no_limit_of_the_first_shell(user, limit):
+def test_mounts_inherit_no_limit_of_the_first_shell(user, limit):
     user.sh(f"git init -q; echo a > a; ({limit}; cowfs fork first)")
     assert (
         user.sh("head -c 5M /dev/zero > $(cowfs fork w)/large; cowfs publish w >&2; wc -c < large")

@@ -22,8 +22,8 @@ def test_every_revision_of_a_file_reads_back_whole(library):
     def check(edits):
         dice = random.Random(len(edits))
         data, versions = bytearray(dice.randbytes(CHUNK + 300_000)), []
-        for place, size, cuts in [(0, 0, False), *edits]:
-            at = min(int(place * len(data)), len(data))
+        for fraction, size, cuts in [(0, 0, False), *edits]:
+            at = min(int(fraction * len(data)), len(data))
             data[at : None if cuts else at + size] = dice.randbytes(size)
             versions.append(
                 (bytes(data), stored(library, bytes(data), versions[-1][1] if versions else None))

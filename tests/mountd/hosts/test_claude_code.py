@@ -39,7 +39,7 @@ def test_parallel_and_nested_subagents_from_spawn_to_publish(box, host):
     assert host.before("Bash", {"command": "make"}, "one", cwd=one) == {}
     box.sh("sed -i 's/line 2/one/' text", one)
     assert "lease" in box.refused("publish", "agent-one")
-    # A rebase after the run would leave it a run on another state.
+    # Let the follower rebase first: the report lists only runs on the workspace's present state.
     wait_for(lambda: "one" in (inner / "text").read_text())
     box.sh("echo x > new; cowfs exec agent-inner -- test -e new", inner)
     assert "direct parent" in box.refused("publish", cwd=inner)
@@ -84,7 +84,7 @@ def test_the_end_of_a_session_and_the_next_start(box, host):
         in Host(box, "claude-code", "next").fire("SessionStart")["additionalContext"]
     )
 
-    # Another process resumes it, after which this one's events count no more.
+    # Another process resumes the session, after which events from this process are ignored.
     script = (
         "import subprocess, sys; subprocess.run(sys.argv[1], shell=True, input=sys.argv[2].encode()); input()"
     )

@@ -9,7 +9,7 @@ import pytest
 from tests.support.hosts import Host
 from tests.support.sandbox import LINES, files_of
 
-# As Codex's sandbox answers.
+# Codex's sandbox refuses every connection with this error.
 NO_SOCKETS = """
 import socket
 def connect(self, address): raise PermissionError(1, "Operation not permitted")
@@ -31,7 +31,7 @@ def start(host, agent, **fields):
 
 
 def shell(host, agent, command, cwd=None):
-    """What Codex would run and print, or the reason for not running it."""
+    """Run a command as Codex would after the hook. Return its output, or the hook's reason for denying it."""
     answer = host.before("Bash", {"command": command}, agent, cwd=cwd)
     if answer["permissionDecision"] == "deny":
         return answer["permissionDecisionReason"]

@@ -7,7 +7,7 @@ import cowfs
 from tests.support.sandbox import MEGABYTE, disk_use, files_of
 
 
-def test_15_gc_keeps_what_is_not_in_the_trash(box):
+def test_gc_spares_what_is_not_in_the_trash(box):
     box.commit({".gitignore": "*.o", "text": "old"})
     box.write({"kept.o": os.urandom(MEGABYTE)})
     parent = box.fork("parent", "--keep-all")
@@ -96,7 +96,7 @@ def test_gc_beside_running_work(box):
     try:
         for number in range(25):
             with root.fork() as child:
-                # The same bytes come back, so what gc finds unreachable is wanted again.
+                # The same bytes recur, so an object that gc finds unreachable is soon needed again.
                 box.write({"file": b"%d" % (number % 2) * 100_000, "small": str(number % 2)}, child.path)
                 child.publish()
                 assert files_of(box.root) == files_of(child.path)

@@ -188,7 +188,7 @@ def test_a_discarded_conflict_is_still_one_when_it_comes_back(box):
     assert (mount / "text").read_text() == LINES.replace("line 3", "child")
 
 
-def test_an_abort_keeps_edits_to_files_that_were_not_in_conflict(box):
+def test_an_abort_preserves_edits_to_files_that_were_not_in_conflict(box):
     box.commit({"text": LINES, "both": LINES, "untouched": "old\n"})
     mount = box.fork()
     box.sh("sed -i 's/line 3/child/' text", mount)
@@ -347,7 +347,7 @@ def test_work_goes_up_from_the_greatest_depth(box):
     assert len(line[1].discard().generations) == 100 and cowfs.daemon_status().providers == []
 
 
-def test_16_a_rebase_beside_uncaptured_edits_and_an_open_writer(box):
+def test_a_rebase_beside_uncaptured_edits_and_an_open_writer(box):
     box.commit({"text": LINES, "log": ""})
     mount = box.fork()
     box.sh("echo parent >> text; echo x > new")
@@ -361,7 +361,7 @@ def test_16_a_rebase_beside_uncaptured_edits_and_an_open_writer(box):
     assert files_of(mount) == before | {"log": (0o100644, b"before after")}
 
 
-def test_24_rebases_during_reads_creates_and_renames(box):
+def test_rebases_during_reads_creates_and_renames(box):
     box.write({"dir/moving": "start."})
     workspace, done, seen = cowfs.open(box.root).fork(), threading.Event(), set()
     directory = workspace.path / "dir"

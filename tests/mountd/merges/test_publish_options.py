@@ -1,4 +1,4 @@
-"""Paths, ignored files, --discard, --check and the queue."""
+"""Publishing named paths or ignored files, --discard, --check, and the queue behind a check."""
 
 import subprocess
 
@@ -14,7 +14,7 @@ def names(box):
     return [agent["name"] for agent in box.json("agents")["agents"]]
 
 
-def test_17_one_path_from_a_running_child(box):
+def test_publishing_one_path_from_a_running_child(box):
     box.commit({"a": LINES, "dir/b": LINES})
     mount = box.fork()
     box.sh("sed -i 's/line 2/first/' a dir/b", mount)

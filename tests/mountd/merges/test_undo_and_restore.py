@@ -7,7 +7,7 @@ from tests.support.sandbox import LINES, files_of
 BRANCH_STATUS = "git status --porcelain=v2 --branch"
 
 
-def test_undoing_a_publish_keeps_later_edits_and_gives_the_work_back(box):
+def test_undoing_a_publish_preserves_later_edits_and_gives_the_work_back(box):
     box.commit({"text": LINES, "gone": "x"})
     mount = box.fork()
     box.sh("sed -i 's/line 2/child/' text; rm gone; mkdir new; echo x > new/file", mount)

@@ -31,7 +31,7 @@ def test_a_merge_is_resolved_in_the_parent(box, clashing):
     assert box.sh("cat text new", clashing) == "resolved\nx\n" and files_of(box.root / ".git") == git
 
 
-def test_an_abort_keeps_unrelated_edits_and_gives_the_work_back(box, clashing):
+def test_an_abort_preserves_unrelated_edits_and_gives_the_work_back(box, clashing):
     box.sh("sed -i '/^[=<>]/d; $a mine' text; echo mine | tee other mine; cowfs git merge --abort", clashing)
     assert (clashing / "text").read_text() == LINES.replace("line 3", "parent") + "mine\n"
     assert box.sh("ls; cat other", clashing) == "gone\nmine\nother\ntext\nmine\n"

@@ -1,4 +1,4 @@
-"""What a confined command leaves in its repository must not have mountd write outside it."""
+"""Nothing that a confined command leaves in its repository may make mountd write outside it."""
 
 import os
 

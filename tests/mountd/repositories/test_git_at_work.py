@@ -25,7 +25,7 @@ def project(box):
 
 @contextmanager
 def halfway(box, command, place=None):
-    """git stands still in a filter of one file, with others written and still others not."""
+    """Pause a git command in the filter of one file, when it has written only some of the files."""
     busy, go = box.path / "busy", box.path / "go"
     box.write({"attributes": "src/f10 filter=slow\n"}, box.path)
     slow = f"filter.slow.smudge=touch {busy}; until test -e {go}; do sleep 0.02; done; cat"
@@ -71,7 +71,7 @@ def test_a_publish_and_a_fork_wait_for_git(project):
     assert project.sh("git log -1 --format=%s; git status --short -- ':!src/f19'", later) == "up\n"
 
 
-def test_git_at_work_in_a_workspace_holds_up_only_that_workspace(project):
+def test_git_at_work_in_a_workspace_delays_only_that_workspace(project):
     mount, other = project.fork(), project.fork("other")
     project.write({"new": "new"}, other)
     with halfway(project, "reset -q --hard upstream", mount):
@@ -165,7 +165,7 @@ def test_a_publish_that_may_not_be_whole_is_not_recorded(box, interrupted):
     assert (box.root / "c").read_text() == LINES.replace("line 2", "agent").replace("line 8", "user")
 
 
-def test_a_lock_that_a_killed_mountd_held_goes_when_the_next_starts(box, monkeypatch):
+def test_a_lock_that_a_killed_mountd_left_goes_when_the_next_starts(box, monkeypatch):
     monkeypatch.setenv("COWFS_CRASH_SCRIPT", str(script := box.path / "crashes"))
     script.touch()
     box.commit({"a": LINES})

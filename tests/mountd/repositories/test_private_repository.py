@@ -174,7 +174,7 @@ def test_a_childs_history_outlives_the_parents(repo):
 
 def test_the_first_status_is_clean_and_reads_no_tracked_file(box):
     box.commit({f"d{n % 5}/f{n}": os.urandom(100_000) for n in range(100)})
-    # git itself rereads files from the same second as the index.
+    # git rereads files whose mtime is in the same second as the index's, so let that second pass.
     box.sh("sleep 1.1; git status")
     mount = box.fork()
     for _ in range(2):

@@ -14,12 +14,12 @@ from tests.support.mounts import is_mounted, serves
 from tests.support.sandbox import BIN
 
 
-def test_a_client_killed_while_it_starts_mountd_holds_up_no_other(box):
+def test_a_client_killed_while_it_starts_mountd_delays_no_other(box):
     box.cowfs("daemon", "start")
     box.cowfs("daemon", "stop")
     command, quiet = [BIN / "cowfs", "daemon", "start"], subprocess.DEVNULL
     with open(box.home / "mountd.lock", "wb") as lock:
-        # So that it is slow to start.
+        # While the test has this lock, mountd cannot finish starting.
         fcntl.flock(lock, fcntl.LOCK_EX)
         with subprocess.Popen(command, stdout=quiet) as first:
             wait_for(psutil.Process(first.pid).children)

@@ -127,7 +127,7 @@ def test_another_user_gets_at_nothing(box):
     box.run([*other, "ls", box.path])
     for path in (mount / "secret", box.home / "store/format"):
         assert "Permission denied" in box.run([*other, "cat", path], code=1).stderr
-    # Even if the modes let them connect, they get no answer.
+    # Even if the modes let another user connect, mountd does not answer.
     box.sh("chmod 755 . ; chmod 666 mountd.sock", box.home)
     script = "import socket, sys; s = socket.socket(1); s.connect(sys.argv[1]); print(s.recv(1))"
     assert box.run([*other, "/usr/bin/python3", "-c", script, box.home / "mountd.sock"]).stdout == "b''\n"
@@ -142,7 +142,7 @@ def test_garbage_on_the_socket_harms_nobody(box):
     assert box.json("daemon", "status")["pid"] == pid
 
 
-def test_a_request_by_mailbox_keeps_its_deadline(box, monkeypatch):
+def test_a_request_by_mailbox_meets_its_deadline(box, monkeypatch):
     def forbid(home):
         raise client._Forbidden
 

@@ -23,7 +23,7 @@ def crash(box, monkeypatch):
     monkeypatch.setenv("COWFS_CRASH_SCRIPT", str(script))
 
     def run(points, operation, retry=True):
-        """Without `retry` the client dies too, and the next command recovers."""
+        """Kill mountd at `points` of an operation. Without `retry`, the next command has to recover."""
         script.write_text("\n".join(points))
         if retry:
             result = operation()
@@ -57,7 +57,7 @@ def project(box):
 
 
 @pytest.mark.parametrize("roots", [1, 2])
-def test_14_a_publish_ends_all_old_or_all_new(box, project, crash, roots):
+def test_a_publish_ends_all_old_or_all_new(box, project, crash, roots):
     tops = [box.root, box.path / "second"][:roots]
     box.sh("cp -a . ../second")
     child = cowfs.open(*tops).fork()

@@ -29,7 +29,7 @@ def test_a_lease_ends_with_its_owner_or_its_timeout_and_outlives_mountd(box):
     box.sh("cowfs exec w -- sh -c 'echo x > new; cowfs publish'; test -e new; cowfs discard w")
 
 
-def test_a_workspace_goes_to_the_trash_with_the_program_that_holds_it(box):
+def test_a_workspace_goes_to_the_trash_with_the_program_that_owns_it(box):
     script = "import cowfs, os\nwith cowfs.open().fork() as w: (w.path / 'work').touch(); os._exit(0)"
     box.run([sys.executable, "-c", script])
     wait_for(lambda: not box.json("agents")["agents"])

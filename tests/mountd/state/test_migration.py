@@ -1,4 +1,4 @@
-"""A state directory that a released cowfs wrote opens whole."""
+"""A state directory that a released cowfs wrote can be opened with nothing lost."""
 
 import subprocess
 import sys

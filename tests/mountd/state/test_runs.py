@@ -30,7 +30,7 @@ def test_a_detached_run_outlives_mountd_and_its_output_stays(box):
     assert "no run" in box.refused("logs", "../mountd")
 
 
-def test_output_is_capped_and_keeps_its_end(box):
+def test_output_is_capped_but_includes_its_end(box):
     box.fork()
     run = detach(box, "yes | head -c 40000000; echo the end")
     box.cowfs("wait", run)

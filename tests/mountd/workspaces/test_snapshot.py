@@ -43,7 +43,7 @@ def test_other_source_files_are_stored_once(box):
 
 
 @pytest.mark.parametrize("init", ["git init -q", "git init -q --object-format=sha256"])
-def test_source_files_outlive_the_history_that_held_them(box, init):
+def test_source_files_outlive_the_history_that_contained_them(box, init):
     box.sh(init)
     box.commit({"kept": "on main"})
     box.sh("git switch -qc topic")
@@ -90,7 +90,7 @@ def test_a_file_never_mixes_two_versions(box):
         assert head + file.read() == b"a" * (8 << 20)
 
 
-def test_a_log_that_keeps_growing_can_be_forked(box):
+def test_a_growing_log_can_be_forked(box):
     script = "import os; f = os.open('log', os.O_WRONLY | os.O_CREAT)\nwhile True: os.write(f, b'entry\\n')"
     with subprocess.Popen([sys.executable, "-c", script], cwd=box.root) as writer:
         try:
@@ -116,7 +116,7 @@ def test_ignored_files_are_kept_in_the_background(box):
     box.write({"node_modules/a/index.js": content})
     mount = box.fork()
     wait_for(lambda: list(box.home.glob("store/blobs/??/*")))
-    # The blob gets its name just before the transaction that this one queues behind.
+    # The blob appears just before its transaction commits. A capture waits for that commit.
     box.cowfs("capture")
     box.sh("rm -r node_modules")
     assert (mount / "node_modules/a/index.js").read_bytes() == content
@@ -244,7 +244,7 @@ def test_excluded_paths_are_left_out_and_left_alone(box):
     assert set(files_of(box.root)) == {".cowfs.toml", "data/big", "a/b.iso"}
 
 
-def test_ignore_rules_hold_in_and_after_a_deep_directory(box):
+def test_ignore_rules_apply_in_and_after_a_deep_directory(box):
     deep = "d/" * 30
     box.write({".gitignore": "*.o\n!keep.o\n"} | {f"{top}x.o": "" for top in (deep, *"abcefg")})
     mount = box.fork()
@@ -279,7 +279,7 @@ def test_a_fork_looks_again_at_what_it_is_about_to_keep(box, option):
     box.commit({".gitignore": "build/\n", **NO_BUDGET})
     box.fork("first")
     box.write({"build/out": "built"})
-    # Only the option goes back to what an earlier fork has left unkept.
+    # Only --keep-all returns to files that an earlier fork did not keep.
     box.fork("second") if option else box.changes("first")
     box.sh("cp -al build ../backup")
     assert (box.fork("w", *option) / "build/out").read_text() == "built"
@@ -304,7 +304,7 @@ def test_an_ignored_clone_that_shares_the_roots_objects_is_not_lost(box):
 
 
 @pytest.mark.parametrize("git", [True, False])
-def test_files_never_read_keep_their_fork_time_bytes(box, git):
+def test_files_never_read_still_have_their_fork_time_bytes(box, git):
     names = [
         f"{kind}/{fate}" for kind in ("clean", "dirty") for fate in ("overwritten", "replaced", "deleted")
     ]
