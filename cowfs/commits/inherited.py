@@ -62,10 +62,8 @@ class Inheritance(NamedTuple):
 
     def _modes(self, files: dict[bytes, Entry]) -> dict[bytes, bytes]:
         """Each file's git mode. With `core.fileMode` or `core.symlinks` off, git uses the index's."""
-        modes, settings = (
-            {path: b"%o" % entry.git_mode for path, entry in files.items()},
-            self.private.settings,
-        )
+        modes = {path: b"%o" % entry.git_mode for path, entry in files.items()}
+        settings = self.private.settings
         trusts_modes, has_symlinks = (
             settings.flag(k, default=True) for k in (b"core.filemode", b"core.symlinks")
         )

@@ -48,10 +48,8 @@ def _unlike(
                 entry, row = children.get(name), rows.get(name)
                 if (row and row.mode == GITLINK) or b".git" in trees.children(entry):
                     continue
-                inner, subtree = (
-                    (entry if entry and entry.is_dir else None),
-                    (row.id if row and row.mode == TREE else None),
-                )
+                inner = entry if entry and entry.is_dir else None
+                subtree = row.id if row and row.mode == TREE else None
                 if subtree or (inner and inner.source_id):
                     if not inner or _tree_id(trees, inner, objects.repository.algorithm) != subtree:
                         below.append((join(path, name), inner, subtree))

@@ -91,10 +91,8 @@ class WritableRoots:
         return set(self.roots) <= set(self._present(text))
 
     def added(self, text: str) -> str:
-        document, missing = (
-            tomlkit.parse(text),
-            [root for root in self.roots if root not in self._present(text)],
-        )
+        document = tomlkit.parse(text)
+        missing = [root for root in self.roots if root not in self._present(text)]
         document.setdefault(self.TABLE, {}).setdefault(self.KEY, []).extend(missing)
         return re.sub(r"\r?\n", "\r\n", document.as_string()) if "\r\n" in text else document.as_string()
 

@@ -81,12 +81,10 @@ def _share(entry: Entry, origin: InRoot) -> None:
         origin.mtime,
         origin.ctime,
     ):
-        entry.inode, entry.size, entry.mtime, entry.ctime = (
-            origin.inode,
-            origin.size,
-            origin.mtime,
-            origin.ctime,
-        )
+        entry.inode = origin.inode
+        entry.size = origin.size
+        entry.mtime = origin.mtime
+        entry.ctime = origin.ctime
     if entry.source_id == origin.blob:
         entry.source_id = origin.blob
 

@@ -52,10 +52,8 @@ class Reader:
         self._identity, self._exclude = identity, exclude
         try:
             with self.sources.lock:
-                changed, marks = (
-                    self.sources.take_changed(self.root.trees, self.tree),
-                    self.root.watcher.take(),
-                )
+                changed = self.sources.take_changed(self.root.trees, self.tree)
+                marks = self.root.watcher.take()
                 tree = self._scan(marks, [*suspects, *changed], lazy)
                 # A whole git command can come and go during a walk, which then has seen half of it.
                 if marks.whole and self.root.watcher.has_news():

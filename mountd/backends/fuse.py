@@ -19,6 +19,7 @@ from mountd.backends import journals
 from mountd.backends.interface import Freeze, Live, MountDied
 from mountd.backends.supervisor import Supervisor
 from mountd.backends.watchdog import watch_providers
+from mountd.state.calls import in_thread
 from mountd.state.locks import within_the_deadline
 from mountd.state.records import Workspace, as_path
 
@@ -70,8 +71,8 @@ class FuseBackend(Supervisor):
         if provider := self.provider(workspace):
             frozen = await provider.call(calls.Freeze(workspace.segment), Frozen)
             return Freeze(frozen, lambda stored: provider.call(calls.Adopt(*stored), type(None)))
-        freezer, frozen = await trio.to_thread.run_sync(journals.freeze, self.home, self.contents, workspace)
-        return Freeze(frozen, lambda stored: trio.to_thread.run_sync(freezer.adopt, *stored))
+        freezer, frozen = await in_thread(journals.freeze, self.home, self.contents, workspace)
+        return Freeze(frozen, lambda stored: in_thread(freezer.adopt, *stored))
 
     async def stage(self, workspace: Workspace, directory: bytes, entries: Mapping[bytes, Entry]) -> None:
         await self.serving(workspace).call(calls.Stage(directory, dict(entries)), type(None))
@@ -89,7 +90,7 @@ class FuseBackend(Supervisor):
                 return await provider.call(calls.ListReferences(), Live)
         every_file = {f"{workspace.id}/{name}" for name in os.listdir(self.home.workspace(workspace.id))}
         try:
-            live = await trio.to_thread.run_sync(self.stored_references, workspace)
+            live = await in_thread(self.stored_references, workspace)
         except Damaged:
             # Whatever a merge brought in is in that operation's record.
             return Live([], every_file)

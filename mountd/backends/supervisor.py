@@ -5,7 +5,6 @@ import os
 import signal
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 import trio
@@ -21,7 +20,7 @@ from cowfs.system import mounting
 from cowfs.tree.contents import Contents
 from mountd.backends.interface import MountDied
 from mountd.backends.spare import Spare
-from mountd.state.calls import logging_failure
+from mountd.state.calls import in_thread, logging_failure
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
 from mountd.state.records import Workspace
@@ -130,7 +129,7 @@ class Supervisor:
         mounting.check_fuse()
         self._wanted.discard(workspace.id)
         self._providers.pop(workspace.id, None)
-        await trio.to_thread.run_sync(_clear_mount_point, workspace.path, workspace.made_mount_point)
+        await in_thread(_clear_mount_point, workspace.path, workspace.made_mount_point)
         with streams.listen(self.home.provider_socket(workspace.id)) as listener:
             self.spare.start_provider(listener)
         try:
@@ -142,7 +141,7 @@ class Supervisor:
                 f"the provider of {workspace.name} did not start", f"{show(self.home.log)} says why"
             ) from None
         except CowfsError:
-            await trio.to_thread.run_sync(partial(mounting.unmount, workspace.path, even_if_busy=True))
+            await in_thread(mounting.unmount, workspace.path, even_if_busy=True)
             raise
 
     def _end(self, workspace: Workspace) -> None:
@@ -154,7 +153,7 @@ class Supervisor:
         # Whatever is at its path now is someone else's.
         if not workspace.mounted:
             return
-        await trio.to_thread.run_sync(partial(mounting.unmount, workspace.path, even_if_busy=even_if_busy))
+        await in_thread(mounting.unmount, workspace.path, even_if_busy=even_if_busy)
         self._providers.pop(workspace.id, None)
         self._wanted.discard(workspace.id)
         with suppress(streams.Closed):

@@ -4,13 +4,12 @@ import os
 import re
 from dataclasses import dataclass
 
-import trio
-
 from cowfs.home import Home
 from cowfs.paths import show, within
 from mountd.hosts import claude_rules
 from mountd.hosts.events import Event
 from mountd.hosts.host import Host
+from mountd.state.calls import in_thread
 from mountd.state.records import Workspace
 from mountd.workspaces.discarding import Trash, has_work_only_in_git
 from mountd.workspaces.entering import for_every_shell
@@ -87,7 +86,7 @@ class ClaudeCode(Host):
         workspace = await self.lifecycle.mounted(workspace)
         root = self.lineage.root_of(workspace).path
         others = [root, *(each.path for each in self.lineage.workspaces() if each.id != workspace.id)]
-        objection = await trio.to_thread.run_sync(_objection, event, workspace, others, os.fsdecode(root))
+        objection = await in_thread(_objection, event, workspace, others, os.fsdecode(root))
         if not (objection and objection.decision == "deny"):
             await self.lifecycle.begin_call(
                 event, workspace, _SHELL_SECONDS if tool == "Bash" else _FILE_SECONDS

@@ -7,14 +7,13 @@ import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 
-import trio
-
 from cowfs.errors import Refused
 from cowfs.execution.entering import SHELLS_OWN, moved_variables
 from cowfs.home import Home
 from mountd.hosts.codex_calls import Escapes, Fence
 from mountd.hosts.events import Event
 from mountd.hosts.host import Host
+from mountd.state.calls import in_thread
 from mountd.state.records import Workspace
 from mountd.state.sessions import Sessions
 from mountd.workspaces.entering import covers, script_of
@@ -99,7 +98,7 @@ class Codex(Host):
             )
 
         try:
-            rewritten = await trio.to_thread.run_sync(rewrite)
+            rewritten = await in_thread(rewrite)
         except Escapes as escape:
             return event.deny(f"{escape}. You work in {fence.mount}; use paths inside it.")
         await self.lifecycle.begin_call(event, workspace, _SECONDS[tool])

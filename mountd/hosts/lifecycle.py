@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.errors import CowfsError, Refused
@@ -19,6 +18,7 @@ from mountd.hosts.telling import Reporter
 from mountd.merges.following import Followers
 from mountd.repositories.unpublished import UnpublishedWork
 from mountd.state.addresses import Addresses
+from mountd.state.calls import in_thread
 from mountd.state.leases import Lease, Leases
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
@@ -133,9 +133,7 @@ class Lifecycle:
         # The host itself may still stand in the mount.
         await self.mounter.unmount(id, even_if_busy=True)
         workspace = await self.capturer.workspace(id)
-        if not self.lineage.children(id) and not await trio.to_thread.run_sync(
-            self.unpublished.of, workspace
-        ):
+        if not self.lineage.children(id) and not await in_thread(self.unpublished.of, workspace):
             assert workspace.agent
             await self.transactions.save(
                 replace(workspace, agent=replace(workspace.agent, put_away=True)), even_if_full=True
@@ -156,7 +154,7 @@ class Lifecycle:
             workspace = await self.forker.fork(
                 parent, request, warnings, agent=HostAgent(event.session, agent)
             )
-            await trio.to_thread.run_sync(write_script, self.home, self.lineage, workspace)
+            await in_thread(write_script, self.home, self.lineage, workspace)
             self.followers.start(workspace)
             return workspace
 

@@ -55,11 +55,9 @@ class Command(NamedTuple):
     @property
     def files(self) -> list[tuple[str, Word]]:
         """Each word and redirection that may name a file, with the directory that it is seen from."""
-        found, directory, texts = (
-            [(self.directory, word) for word in self.redirections],
-            self.directory,
-            self.texts,
-        )
+        found = [(self.directory, word) for word in self.redirections]
+        directory = self.directory
+        texts = self.texts
         in_place = self.program == "sed" and any(word.text.startswith("-i") for word in self.words)
         for previous, word in pairwise([Word("", False), *self.words]):
             is_last = word is self.words[-1] and self.program in ("cp", "install", "ln")

@@ -51,10 +51,8 @@ class Reporter:
         name, cowfs = workspace.name, event.cowfs
         lines = [f"cowfs: the subagent in the workspace {name} has stopped."]
         try:
-            state, stat = (
-                await self.inspector.status(workspace.id),
-                await self.inspector.diff(workspace.id, "stat"),
-            )
+            state = await self.inspector.status(workspace.id)
+            stat = await self.inspector.diff(workspace.id, "stat")
             *files, total = stat.patch.decode(errors="replace").splitlines() or [""]
             lines += ["Its changes are not in your files yet:", *files[:_LINES], total] if files else []
             lines += [] if files else ["It changed no source file."]

@@ -24,6 +24,7 @@ from mountd.housekeeping.references import References
 from mountd.housekeeping.thinning import Thinner
 from mountd.merges.forecasting import Forecaster
 from mountd.roots.readers import Roots
+from mountd.state.calls import in_thread
 from mountd.state.leases import Leases
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
@@ -52,14 +53,11 @@ class Collector:
     thinner: Thinner
 
     async def collect(self, *, dry_run: bool, now: bool, capturing: bool) -> Collection:
-        in_thread = trio.to_thread.run_sync
         async with self.locks.queue("gc"):
             for name in self.lineage.damaged.values():
                 raise Damaged(f"gc cannot tell what {name} needs: its record is damaged or missing")
-            references, find_expired = (
-                References(self.store, self.roots),
-                partial(self.expirer.expired, now=now),
-            )
+            references = References(self.store, self.roots)
+            find_expired = partial(self.expirer.expired, now=now)
             # A mount lets go of some scratch files only at a capture.
             await self.capturer.many([each.id for each in self.lineage.workspaces() if capturing])
             hanging = await self._hanging()
@@ -108,7 +106,6 @@ class Collector:
     async def _sweep(
         self, references: References, expiry: Expiry, hanging: set[str], dry_run: bool
     ) -> list[Collected]:
-        in_thread = trio.to_thread.run_sync
         scratch = await in_thread(files.scratch_files, self.home)
         await in_thread(references.of_records, expiry.gone)
         for workspace in expiry.workspaces:
@@ -167,7 +164,7 @@ class Collector:
         return Collected("objects", len(garbage), sum(garbage.values()))
 
     async def _compact(self, dry_run: bool) -> Collected:
-        freed = await trio.to_thread.run_sync(partial(self.store.compact, dry_run=dry_run))
+        freed = await in_thread(self.store.compact, dry_run=dry_run)
         for workspace in self.lineage.workspaces() if freed and not dry_run else ():
             await self.backend.follow_store(workspace)
         return Collected("database", int(freed > 0), freed)

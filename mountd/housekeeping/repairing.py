@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.errors import CowfsError, Damaged
@@ -20,6 +19,7 @@ from mountd.housekeeping.setting_aside import copy_aside, where_the_commits_are
 from mountd.housekeeping.verdicts import Mender, Verdicts
 from mountd.roots.readers import Roots
 from mountd.state import record_copies
+from mountd.state.calls import in_thread
 from mountd.state.history import History
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
@@ -46,16 +46,16 @@ class Repairer:
     async def repair(self) -> list[str]:
         """Set aside what is damaged. Returns what it did, and how to get at what is left."""
         async with self.locks.queue("gc"), self.locks.alone():
-            aside = await trio.to_thread.run_sync(copy_aside, self.home, self.store)
+            aside = await in_thread(copy_aside, self.home, self.store)
             mender = Mender(self.trees, Verdicts(self.home, self.contents))
             lines = [
                 f"everything as it was before the repair is in {show(aside.path)}; "
                 "delete that when you are done"
             ]
-            lines += await trio.to_thread.run_sync(self._mend_records, aside, mender)
+            lines += await in_thread(self._mend_records, aside, mender)
             self.lineage.load()
             for workspace in self.lineage.with_the_trash():
-                if not await trio.to_thread.run_sync(self._is_sound, workspace, mender):
+                if not await in_thread(self._is_sound, workspace, mender):
                     lines += await self._mend_workspace(workspace, mender)
             for root in self.lineage.roots():
                 self.roots.forget(root.id)
@@ -64,7 +64,7 @@ class Repairer:
             damaged = [
                 digest for digest, problem in mender.verdicts.known.items() if problem and len(digest) == 32
             ]
-            await trio.to_thread.run_sync(self.store.delete, damaged)
+            await in_thread(self.store.delete, damaged)
             for workspace in (each for each in self.lineage.workspaces() if each.mounted):
                 with suppress(CowfsError):
                     await self.backend.mount(workspace)
@@ -110,9 +110,7 @@ class Repairer:
         name, lines = workspace.name, []
         if workspace.trashed is None:
             await self.backend.unmount(workspace, even_if_busy=True)
-        was_cut, lost = await trio.to_thread.run_sync(
-            self.backend.mend, workspace, mender.verdicts.on_content
-        )
+        was_cut, lost = await in_thread(self.backend.mend, workspace, mender.verdicts.on_content)
         if was_cut:
             lines.append(f"{name} is back to where its journal is damaged; later writes are only in the copy")
         if workspace.trashed is None:
@@ -131,7 +129,7 @@ class Repairer:
                 workspace, base=base, tree=tree, inherited=inherited, unrestored=unrestored, trial=None
             )
 
-        await self.transactions.save(await trio.to_thread.run_sync(mend))
+        await self.transactions.save(await in_thread(mend))
         if lost:
             lines.append(
                 f"{name} has lost its own version of {listed(sorted(lost))}; it has the inherited one, "
@@ -160,7 +158,7 @@ class Repairer:
                 (RUNS, id) for id, r in RUNS.all(self.store).items() if ids & {r.run.before, r.run.after}
             ]
 
-        doomed, change = await trio.to_thread.run_sync(find), self.transactions.begin()
+        doomed, change = await in_thread(find), self.transactions.begin()
         for records, key in doomed:
             change.put(records, key, None)
         await change.commit()

@@ -11,7 +11,7 @@ from cowfs.store.store import Store
 from cowfs.system.linux import disk_use
 from mountd.backends.interface import Backend
 from mountd.housekeeping.collecting import Collector
-from mountd.state.calls import logging_failure
+from mountd.state.calls import in_thread, logging_failure
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
 from mountd.workspaces.capturing import Capturer
@@ -59,9 +59,7 @@ class Schedule:
             is_quiet = quiet.cancelled_caught and not self.locks.taken
             if self.store.added - collected_at >= allowed * (1 if is_quiet else _URGENT):
                 await self._collect(capturing=False)
-                size = await trio.to_thread.run_sync(
-                    lambda: disk_use(self.home.store) + disk_use(self.home.workspaces)
-                )
+                size = await in_thread(lambda: disk_use(self.home.store) + disk_use(self.home.workspaces))
                 collected_at, allowed = self.store.added, max(_GROWTH, size // 2)
 
     async def _collect(self, *, capturing: bool) -> bool:

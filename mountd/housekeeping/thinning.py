@@ -8,7 +8,6 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.errors import Fault
@@ -18,6 +17,7 @@ from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
 from mountd.merges.reversing import touched
 from mountd.repositories.differs import Differs
+from mountd.state.calls import in_thread
 from mountd.state.history import History, was_asked_for
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
@@ -46,7 +46,7 @@ class Thinner:
             # On a full disk, or with a damaged generation, the other collectors go on without this one.
             with suppress(Fault):
                 change = self.transactions.begin()
-                if self.lineage.is_live(id) and await trio.to_thread.run_sync(self._rewrite, change, id):
+                if self.lineage.is_live(id) and await in_thread(self._rewrite, change, id):
                     await change.commit()
 
     def _rewrite(self, change: Transaction, id: str) -> bool:

@@ -3,8 +3,6 @@
 import os
 from dataclasses import dataclass
 
-import trio
-
 from cowfs.errors import Damaged
 from cowfs.git.program import GitFailed
 from cowfs.home import Home
@@ -18,6 +16,7 @@ from mountd.housekeeping.references import References
 from mountd.housekeeping.verdicts import Verdicts
 from mountd.repositories.private import Repositories
 from mountd.roots.readers import Roots
+from mountd.state.calls import in_thread
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
 from mountd.state.records import Workspace
@@ -52,13 +51,11 @@ class Verifier:
     async def verify(self) -> Checked:
         found = Findings(Verdicts(self.home, self.contents))
         async with self.locks.lock():
-            await trio.to_thread.run_sync(self._look_at_the_store, found)
+            await in_thread(self._look_at_the_store, found)
             for each in self.lineage.with_the_trash():
                 # So that no capture takes its journal away meanwhile.
                 async with self.locks.lock(each.id):
-                    await trio.to_thread.run_sync(
-                        self._look_at, self.lineage.workspace_even_if_trashed(each.id), found
-                    )
+                    await in_thread(self._look_at, self.lineage.workspace_even_if_trashed(each.id), found)
         problems = [f"{problem} ({owner})" for problem, owner in found.owners.items()]
         return Checked(not problems, len(found.verdicts.known), problems)
 

@@ -96,10 +96,8 @@ class Brancher:
         warnings: list[str],
     ) -> Branch | None:
         name, top = request.branch, record.prefix
-        ref, inheritance = (
-            branch.ref_for(parent, name),
-            inheritance_of(self.trees, self.lineage, self.repositories, self.differs, child, record),
-        )
+        ref = branch.ref_for(parent, name)
+        inheritance = inheritance_of(self.trees, self.lineage, self.repositories, self.differs, child, record)
         changes = self.differs.of(child).changes(child.inherited or child.base, child.tree)
         own = {change.path for change in changes if within(change.path, top)}
         check_lengths(self.lineage.root_of(child), own, f"publish {child.name}")

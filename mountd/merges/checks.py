@@ -5,8 +5,6 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
-import trio
-
 from cowfs.apply.applier import Moved
 from cowfs.errors import Conflicted, Refused
 from cowfs.merge.plan import Plan
@@ -17,6 +15,7 @@ from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
 from mountd.repositories.differs import Differs
 from mountd.roots.readers import Roots
+from mountd.state.calls import in_thread
 from mountd.state.lineage import Lineage
 from mountd.state.records import Place, Root, Workspace, label_of
 from mountd.workspaces import reporting
@@ -47,7 +46,7 @@ async def as_seen_from(
     move = partial(
         relocate, differs.trees, differs.contents, tree, origin, target.layout, source_only=not ignored
     )
-    return (await trio.to_thread.run_sync(move)).tree
+    return (await in_thread(move)).tree
 
 
 def check_obstacles(plan: Plan, target: Place, action: str) -> None:

@@ -18,7 +18,7 @@ from mountd.repositories.private import Repositories
 from mountd.repositories.progress import check_parent
 from mountd.repositories.rest import CALLER, git_rests
 from mountd.roots.readers import Roots
-from mountd.state.calls import CALL
+from mountd.state.calls import CALL, in_thread
 from mountd.state.leases import Leases
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
@@ -121,7 +121,7 @@ class Followers:
         # Comparing with the last rebase lets an undone rebase stay undone until the parent moves again.
         state = tree.source_id, await self.repositories.heads(parent)
         if state != progress.followed:
-            await trio.to_thread.run_sync(check_parent, self.repositories, child, "rebase")
+            await in_thread(check_parent, self.repositories, child, "rebase")
             await self.rebaser.rebase(child.id, parent, rest, automatic=True)
             progress.followed = state
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import msgspec
-import trio
 from blake3 import blake3
 
 from cowfs.errors import Held
@@ -19,6 +18,7 @@ from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
 from mountd.merges.approvals import Approvals
 from mountd.merges.taking_back import TakingBack
+from mountd.state.calls import in_thread
 from mountd.state.lineage import Lineage
 from mountd.state.records import Workspace
 from mountd.workspaces import reporting
@@ -35,7 +35,7 @@ class Holds:
 
     async def check(self, child: Workspace, parent: Entry, plan: Plan) -> str | None:
         """Raise Held if a plan needs an approval that it lacks. Returns the id of any that it has."""
-        reasons = await trio.to_thread.run_sync(
+        reasons = await in_thread(
             lambda: [*self._protected(child, parent, plan), *self.taking_back.reasons(child, parent, plan)]
         )
         if not reasons:

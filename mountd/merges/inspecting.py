@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import trio
-
 from cowfs.git import patch
 from cowfs.paths import chosen_by
 from cowfs.protocol.results import Conflict, Diff, Status
@@ -15,6 +13,7 @@ from mountd.repositories.differs import Differs
 from mountd.repositories.private import Repositories
 from mountd.repositories.progress import git_operation, left_in_conflict, unmerged_in_git
 from mountd.repositories.unpublished import UnpublishedWork
+from mountd.state.calls import in_thread
 from mountd.state.locks import Locks
 from mountd.state.records import as_path
 from mountd.state.runs import Runs
@@ -67,7 +66,7 @@ class Inspector:
                 stays=self.followers.why_behind(id) if behind else None,
             )
 
-        return await trio.to_thread.run_sync(describe)
+        return await in_thread(describe)
 
     async def diff(
         self, id: str, format: str, paths: Sequence[bytes] = (), against: Entry | None = None
@@ -88,4 +87,4 @@ class Inspector:
                 text = patch.render(old, new, differ.algorithm, _OPTIONS[format])
             return Diff(reporting.changes(changes), text)
 
-        return await trio.to_thread.run_sync(compare)
+        return await in_thread(compare)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.errors import Conflicted, Refused
@@ -30,6 +29,7 @@ from mountd.repositories.private import Repositories
 from mountd.repositories.progress import check_parent, check_resolved
 from mountd.repositories.rest import GitRest, git_rests
 from mountd.roots.readers import Roots
+from mountd.state.calls import in_thread
 from mountd.state.leases import Leases
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
@@ -96,9 +96,9 @@ class Publisher:
             self.leases.check_idle(child, besides=caller.lease if caller else None, otherwise=otherwise)
         rest = await git_rests(self.repositories, child)
         child = await self.capturer.workspace(id)
-        await trio.to_thread.run_sync(rest.check)
+        await in_thread(rest.check)
         check_whole(self.trees, child, "publish")
-        await trio.to_thread.run_sync(check_resolved, self.repositories, child)
+        await in_thread(check_resolved, self.repositories, child)
         return child, rest
 
     async def preview(self, child: Workspace) -> None:
@@ -115,12 +115,10 @@ class Publisher:
         """Capture the parent, and merge `tree` with it. A conflict raises, unless it is to get `markers`."""
         child = self.lineage.workspace(id)
         differ = self.differs.of(child)
-        touched = await trio.to_thread.run_sync(
-            lambda: [c.path for c in differ.source_paths(child.base, tree)]
-        )
+        touched = await in_thread(lambda: [c.path for c in differ.source_paths(child.base, tree)])
         rest = await git_rests(self.repositories, self.lineage.place(child.parent))
         parent, ours = await self.capturer.place(child.parent, [*touched, *moved])
-        await trio.to_thread.run_sync(check_parent, self.repositories, child, "publish")
+        await in_thread(check_parent, self.repositories, child, "publish")
         # Finishing an interrupted publish may have moved its base.
         child = self.lineage.workspace(id)
         plan = await self.merge_into(child, tree, parent, ours, scope)
@@ -149,12 +147,12 @@ class Publisher:
         seen = partial(as_seen_from, self.differs, origin=child.layout, target=target, ignored=ignored)
         base, theirs = await seen(child.base) if ignored else child.base, await seen(tree)
         merge = partial(merge_trees, differ, paths=paths, ignored=ignored, labels=labels(child))
-        plan = await trio.to_thread.run_sync(partial(merge, base=base, ours=ours, theirs=theirs))
+        plan = await in_thread(merge, base=base, ours=ours, theirs=theirs)
         if not ignored:
             return plan
         # The base goes on naming the workspace, as its files do.
         own = partial(merge, base=child.base, ours=child.base, theirs=tree)
-        return replace(plan, base=(await trio.to_thread.run_sync(own)).base)
+        return replace(plan, base=(await in_thread(own)).base)
 
     async def land(self, planned: Planned, request: Publish) -> Published:
         """Carry a planned publish out on the parent. For a dry run, only describe it."""
@@ -167,10 +165,8 @@ class Publisher:
 
         def describe() -> Published:
             left = sum(1 for _ in differ.ignored_changes(plan.base, tree))
-            warnings, commits = (
-                reporting.carried(plan) + self._warnings(child, touched),
-                self._own_commits(child),
-            )
+            warnings = reporting.carried(plan) + self._warnings(child, touched)
+            commits = self._own_commits(child)
             return Published(
                 child.name, operation, reporting.changes(plan.steps), left, before, commits, warnings
             )
@@ -182,7 +178,7 @@ class Publisher:
             sent = {path: new for path, _, new in differ.source_paths(child.base, plan.base)}
             return replace(after, unrestored=differ.trees.edit(child.unrestored, sent))
 
-        result, after = await trio.to_thread.run_sync(lambda: (describe(), with_the_new_base()))
+        result, after = await in_thread(lambda: (describe(), with_the_new_base()))
         if not (operation and before):
             if plan.base != child.base and not request.dry_run:
                 await self.transactions.save(after)

@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.commits import indexes
@@ -22,6 +21,7 @@ from mountd.repositories.differs import Differs
 from mountd.repositories.inheriting import inherited_after_rebase
 from mountd.repositories.private import Repositories
 from mountd.repositories.rest import GitRest
+from mountd.state.calls import in_thread
 from mountd.state.history import History
 from mountd.state.lineage import Lineage
 from mountd.state.records import Operation, Place, Unresolved, Workspace, new_id
@@ -61,7 +61,7 @@ class Rebaser:
         finally:
             # A plan that is unfinished still needs its indexes.
             if not self.history.has_a_plan(id):
-                await trio.to_thread.run_sync(self._tidy, self.lineage.workspace(id))
+                await in_thread(self._tidy, self.lineage.workspace(id))
 
     async def _attempt(
         self, id: str, parent: Place, theirs: Entry, rest: GitRest, ignored: bool, automatic: bool
@@ -72,12 +72,12 @@ class Rebaser:
         merge = partial(
             merge_trees, self.differs.for_merge(child, into_it=True), labels=labels, ignored=ignored
         )
-        plan = await trio.to_thread.run_sync(partial(merge, base=child.base, ours=child.tree, theirs=theirs))
-        plan = replace(plan, base=await trio.to_thread.run_sync(self.trees.edit, plan.base, plan.alike))
+        plan = await in_thread(merge, base=child.base, ours=child.tree, theirs=theirs)
+        plan = replace(plan, base=await in_thread(self.trees.edit, plan.base, plan.alike))
         check_obstacles(plan, child, f"rebase {child.name}")
         if automatic and plan.conflicts:
             raise Conflicted(f"it would conflict: {reporting.describe(plan.conflicts)}", "rebase it by hand")
-        git = await trio.to_thread.run_sync(self.git_rebaser.plan, child, parent, theirs, plan)
+        git = await in_thread(self.git_rebaser.plan, child, parent, theirs, plan)
         if automatic and git.warnings:
             raise Conflicted(f"after a rebase, {git.warnings[0]}", "rebase it by hand")
         after = replace(
@@ -85,7 +85,7 @@ class Rebaser:
             base=plan.base,
             repositories=git.repositories,
             from_revision=False,
-            inherited=await trio.to_thread.run_sync(
+            inherited=await in_thread(
                 inherited_after_rebase, self.trees, self.repositories, self.differs, child, theirs
             ),
             unrestored=None,

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.commits.move import Move
@@ -19,6 +18,7 @@ from cowfs.tree.trees import Trees
 from mountd.repositories.differs import Differs
 from mountd.repositories.private import Repositories
 from mountd.repositories.rest import git_rests
+from mountd.state.calls import in_thread
 from mountd.state.lineage import Lineage
 from mountd.state.records import BaseMove, Merged, Operation, Workspace, as_before, new_id
 from mountd.state.transaction import Transactions
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 async def merged(trees: Trees, before: Entry, plan: Plan, workspace: Workspace, moves: list[Move]) -> Merged:
     """What must be remembered of `plan`, run on `before`, to take it back."""
-    after = await trio.to_thread.run_sync(lambda: trees.edit(before, plan.files))
+    after = await in_thread(lambda: trees.edit(before, plan.files))
     # An undo needs none of the workspace's own files, so the record must not stop gc from freeing them.
     return Merged(before, after, BaseMove(replace(workspace, tree=workspace.base), plan.base, moves))
 
@@ -60,7 +60,7 @@ class Reverser:
         done = operation.merged
         assert done
         differ = self.differs.of(self.lineage.place(place))
-        paths = await trio.to_thread.run_sync(touched, differ, done.before, done.after)
+        paths = await in_thread(touched, differ, done.before, done.after)
         rest = await git_rests(self.repositories, self.lineage.place(place))
         target, ours = await self.capturer.place(place, [*paths, *moved])
         unresolved = (
@@ -70,7 +70,7 @@ class Reverser:
             {clash.path for clash in unresolved.conflicts} if unresolved and kind == "abort" else None
         )
         merge = partial(merge_trees, differ, take_theirs=in_conflict, ignored=True)
-        plan = await trio.to_thread.run_sync(partial(merge, base=done.after, ours=ours, theirs=done.before))
+        plan = await in_thread(merge, base=done.after, ours=ours, theirs=done.before)
         if plan.conflicts and in_conflict is None:
             raise Conflicted(
                 f"cannot undo {operation.id}: {reporting.describe(plan.conflicts)}",
@@ -91,7 +91,7 @@ class Reverser:
             child = own
             if child.id != target.id:
                 change.log(child, kind, undoing, message)
-            child = replace(child, base=await trio.to_thread.run_sync(_base_before, differ, operation, child))
+            child = replace(child, base=await in_thread(_base_before, differ, operation, child))
             if operation.kind == "rebase":
                 child = as_before(child, old)
                 child, moves = await _before_the_rebase(operation.id, done.base_move, child)
@@ -135,7 +135,7 @@ async def _before_the_rebase(
         )
     moves = [move.backwards() for move in done.moves]
     for move in moves:
-        if not await trio.to_thread.run_sync(move.is_possible):
+        if not await in_thread(move.is_possible):
             raise Refused(
                 f"cannot take the rebase back: a commit was made in {child.name} since",
                 f"run `git reset --soft {(move.old.head.commit or b'')[:12].decode()}` there first",

@@ -113,10 +113,8 @@ class TakingBack:
         for local, (path, inherited, own, base) in files.items():
             own = side.added[renames[path]] if path in renames and path in suspects else own
             edit = _Edit(self.contents, child.root, private, inherited, own)
-            old, has_other_mode = (
-                committed.get(local),
-                inherited and own and inherited.git_mode != own.git_mode,
-            )
+            old = committed.get(local)
+            has_other_mode = inherited and own and inherited.git_mode != own.git_mode
             if _id(base) not in (_id(inherited), _id(own)) and (
                 _id(own) == old or (own and old and edit._replace(inherited=base).is_gone(old))
             ):

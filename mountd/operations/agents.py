@@ -1,6 +1,5 @@
 from typing import cast
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.protocol.requests import ListAgents
@@ -10,6 +9,7 @@ from cowfs.tree.entry import Entry
 from mountd.backends.interface import state_of
 from mountd.context import Context
 from mountd.repositories.progress import git_operation
+from mountd.state.calls import in_thread
 from mountd.state.records import Place, Workspace, as_path, name_of
 from mountd.workspaces import reporting
 
@@ -29,7 +29,7 @@ async def agents(ctx: Context, request: ListAgents) -> Agents:
     # A record from after its capture could have a follower's new base with its old files.
     places = {place.id: captured.get(place.id) or place for place in ctx.lineage.places()}
     workspaces = [cast(Workspace, places[each.id]) for each in listed() if each.id in trees]
-    described = await trio.to_thread.run_sync(_describe, ctx, workspaces, places, trees)
+    described = await in_thread(_describe, ctx, workspaces, places, trees)
     unresolved = (places[root.id].unresolved for root in roots if not request.address.confined)
     conflicts = [clash for each in unresolved if each for clash in each.left]
     busy = {each.name: bool(ctx.leases.on(each.id)) for each in workspaces}

@@ -1,13 +1,12 @@
 import os
 from pathlib import Path
 
-import trio
-
 from cowfs.protocol.requests import Enclose
 from cowfs.protocol.steps import Enclosure
 from cowfs.settings import load_settings
 from mountd.context import Context
 from mountd.state.addresses import in_tree
+from mountd.state.calls import in_thread
 from mountd.state.owners import owner_of
 from mountd.state.records import as_path
 from mountd.workspaces.entering import covers
@@ -19,7 +18,7 @@ async def enclose(ctx: Context, request: Enclose) -> Enclosure:
     async with ctx.locks.lock(found.id):
         workspace = await ctx.capturer.workspace(found.id)
         ctx.backend.check_mounted(workspace)
-        lost = await trio.to_thread.run_sync(list, ctx.differs.of(workspace).lost(workspace.tree, root_tree))
+        lost = await in_thread(list, ctx.differs.of(workspace).lost(workspace.tree, root_tree))
         caches = [Path(cache) for cache in load_settings().caches]
         if request.confine:
             ctx.doors.open(workspace.id)

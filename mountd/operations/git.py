@@ -2,8 +2,6 @@
 
 import os
 
-import trio
-
 from cowfs.paths import relative, within
 from cowfs.protocol.requests import AfterGit, BeforeGit, GetMerging
 from cowfs.protocol.results import Merging
@@ -11,6 +9,7 @@ from cowfs.protocol.steps import GitPlace, GitRecorded
 from cowfs.tree.entry import Entry
 from mountd.context import Context
 from mountd.repositories.root_history import private_history
+from mountd.state.calls import in_thread
 from mountd.state.records import Merged, Operation, Place, Root, Workspace, as_path, new_id
 from mountd.workspaces import reporting
 
@@ -33,7 +32,7 @@ async def before(ctx: Context, request: BeforeGit) -> GitPlace:
         if request.deletes_ignored:
             await ctx.roots.keep_all(ctx.lineage.root_of(place))
         if not _has_a_repository(place, os.fsencode(request.address.directory)):
-            git_dir = as_path(await trio.to_thread.run_sync(private_history, ctx.home, ctx.contents, place))
+            git_dir = as_path(await in_thread(private_history, ctx.home, ctx.contents, place))
     return GitPlace(as_path(place.path), git_dir, generation)
 
 
@@ -53,7 +52,7 @@ async def after(ctx: Context, request: AfterGit) -> GitRecorded:
         return GitRecorded(None)
     async with ctx.locks.lock(found.id):
         place, tree = await ctx.capturer.place(found.id)
-        done = await trio.to_thread.run_sync(_done, ctx, place, earlier.tree, tree, request.deletes_ignored)
+        done = await in_thread(_done, ctx, place, earlier.tree, tree, request.deletes_ignored)
         if done is None:
             return GitRecorded(None)
         operation = Operation(new_id(), "git", place.id, [], done)

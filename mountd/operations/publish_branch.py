@@ -1,10 +1,10 @@
-import trio
 from msgspec.structs import replace
 
 from cowfs.protocol.requests import PublishBranch
 from cowfs.protocol.results import PublishedBranch
 from cowfs.protocol.steps import Branching
 from mountd.context import Context
+from mountd.state.calls import in_thread
 from mountd.state.records import as_path, new_id
 
 
@@ -15,7 +15,7 @@ async def publish_branch(ctx: Context, request: PublishBranch) -> Branching:
         child, rest = await ctx.publisher.ready(
             child.id, request.address, as_files=False, needs_idle=not request.dry_run
         )
-        branches, warnings = await trio.to_thread.run_sync(ctx.brancher.hand_over, child, request, rest)
+        branches, warnings = await in_thread(ctx.brancher.hand_over, child, request, rest)
         if unsigned := [each.unsigned for each in branches if each.unsigned]:
             return Branching(None, unsigned)
         operation = new_id() if not request.dry_run and any(each.deliver for each in branches) else None

@@ -1,13 +1,10 @@
-from functools import partial
-
-import trio
-
 from cowfs.protocol.requests import Rebase
 from cowfs.protocol.results import Rebased
 from mountd.context import Context
 from mountd.merges.checks import check_mergeable
 from mountd.repositories.progress import check_parent_is_whole
 from mountd.repositories.rest import git_rests
+from mountd.state.calls import in_thread
 
 
 async def rebase(ctx: Context, request: Rebase) -> Rebased:
@@ -19,7 +16,5 @@ async def rebase(ctx: Context, request: Rebase) -> Rebased:
             ctx.repositories, ctx.lineage.place(child.parent), ctx.lineage.workspace(child.id)
         )
         parent, _ = await ctx.capturer.place(child.parent)
-        await trio.to_thread.run_sync(
-            partial(check_parent_is_whole, ctx.repositories, child, "rebase", besides="bisect")
-        )
+        await in_thread(check_parent_is_whole, ctx.repositories, child, "rebase", besides="bisect")
         return await ctx.rebaser.rebase(child.id, parent, rest, ignored=request.ignored)

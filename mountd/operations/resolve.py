@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.errors import Conflicted, Refused
@@ -16,6 +15,7 @@ from mountd.context import Context
 from mountd.merges.checks import until_still
 from mountd.repositories.progress import left_in_conflict
 from mountd.repositories.rest import git_rests
+from mountd.state.calls import in_thread
 from mountd.state.records import Place, Unresolved, Workspace, label_of
 from mountd.workspaces import reporting
 
@@ -48,8 +48,8 @@ async def resolve(ctx: Context, request: Resolve) -> Resolved:
             )
         left = unresolved.left
         if isinstance(place, Workspace) and unresolved.unmerged:
-            left = await trio.to_thread.run_sync(left_in_conflict, ctx.repositories, place)
-            await trio.to_thread.run_sync(ctx.git_rebaser.end_conflicts, place, unresolved, rest)
+            left = await in_thread(left_in_conflict, ctx.repositories, place)
+            await in_thread(ctx.git_rebaser.end_conflicts, place, unresolved, rest)
         untouched = [
             f"{show(clash.path)} is still the workspace's version, which a publish now puts in the parent"
             for clash in left
@@ -93,7 +93,7 @@ async def _check_markers(ctx: Context, place: Place, unresolved: Unresolved, cla
         sides = (text(tree, side.path) for tree, side in ((ours, clash.ours), (theirs, clash.theirs)) if side)
         return has_markers(text(place.tree, clash.path), unresolved.labels, sides)
 
-    if left := await trio.to_thread.run_sync(lambda: list(filter(is_marked, clashes))):
+    if left := await in_thread(lambda: list(filter(is_marked, clashes))):
         raise Conflicted(
             f"there are still conflict markers: {reporting.describe(left)}",
             "keep the lines that you want, delete the markers, and run it again",

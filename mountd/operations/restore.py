@@ -1,6 +1,5 @@
 from functools import partial
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.errors import Refused
@@ -14,6 +13,7 @@ from mountd.context import Context
 from mountd.merges.checks import as_seen_from, check_no_conflicts, check_obstacles, until_still
 from mountd.merges.reversing import merged
 from mountd.repositories.rest import git_rests
+from mountd.state.calls import in_thread
 from mountd.state.records import Operation, new_id
 from mountd.workspaces import reporting
 
@@ -45,7 +45,7 @@ async def _attempt(ctx: Context, id: str, generation: Generation, paths: list[by
     for present, tree in zip((child.tree, child.base), wanted, strict=True):
         theirs = await as_seen_from(ctx.differs, tree, generation.layout, child)
         merge = partial(merge_trees, differ, base=present, ours=present, theirs=theirs)
-        plans.append(await trio.to_thread.run_sync(merge))
+        plans.append(await in_thread(merge))
     plan = replace(plans[0], base=plans[1].base)
     check_obstacles(plan, child, f"restore {child.name}")
     if plan.conflicts:

@@ -1,10 +1,9 @@
 from collections.abc import Sequence
 
-import trio
-
 from cowfs.protocol.requests import ListUnpublished
 from cowfs.protocol.steps import AtStake
 from mountd.context import Context
+from mountd.state.calls import in_thread
 from mountd.state.records import Place
 
 
@@ -18,7 +17,7 @@ async def at_stake(ctx: Context, request: ListUnpublished) -> AtStake:
         ctx.unpublished.describe(each, work)
         for each, work in await ctx.capturer.present_work(ctx.lineage.workspaces())
     ]
-    roots = await trio.to_thread.run_sync(lines, ctx.lineage.roots())
+    roots = await in_thread(lines, ctx.lineage.roots())
     damaged = [f"the workspace {name} is damaged" for name in ctx.lineage.damaged.values()]
     trash = [each for each in ctx.lineage.with_the_trash() if each.trashed]
-    return AtStake(live + roots + damaged, await trio.to_thread.run_sync(lines, trash))
+    return AtStake(live + roots + damaged, await in_thread(lines, trash))

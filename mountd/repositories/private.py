@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from stat import S_IFREG
 from typing import NamedTuple
 
-import trio
 from blake3 import blake3
 
 from cowfs.git import private
@@ -21,6 +20,7 @@ from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
 from mountd.repositories.indexes import IndexStatus, Unpopulated, index_stamp, read_index
 from mountd.roots.readers import Roots
+from mountd.state.calls import in_thread
 from mountd.state.lineage import Lineage
 from mountd.state.records import Heads, Place, PrivateRepository, Root, Workspace
 
@@ -84,7 +84,7 @@ class Repositories:
 
     async def heads(self, place: Place) -> Heads:
         repositories = self.of(place).items()
-        return await trio.to_thread.run_sync(lambda: {p: each.commit("HEAD") for p, each in repositories})
+        return await in_thread(lambda: {p: each.commit("HEAD") for p, each in repositories})
 
     def private(self, workspace: Workspace, record: PrivateRepository) -> Repository:
         return self._know(workspace, record).repository

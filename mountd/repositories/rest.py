@@ -18,7 +18,7 @@ from cowfs.git.activity import GitAtWork, StaleLock
 from cowfs.git.repository import Repository
 from cowfs.root.files import file_clock
 from mountd.repositories.private import Repositories
-from mountd.state.calls import current_call
+from mountd.state.calls import current_call, in_thread
 from mountd.state.records import Place
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ async def once_git_rests(work: Callable[[], Awaitable[T]]) -> T:
 
 async def git_rests(repositories: Repositories, *places: Place) -> "GitRest":
     """Begin a stretch in which git must do nothing in those places. Raises GitAtWork if it is busy now."""
-    return await trio.to_thread.run_sync(GitRest, repositories, places)
+    return await in_thread(GitRest, repositories, places)
 
 
 class GitRest:

@@ -24,7 +24,7 @@ from cowfs.system.linux import directory_identity
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry, InRoot
 from cowfs.tree.trees import Trees
-from mountd.state.calls import logging_failure
+from mountd.state.calls import in_thread, logging_failure
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
 from mountd.state.records import Root, Workspace
@@ -125,7 +125,7 @@ class Roots:
             raise Refused(f"the root {show(root.path)} is gone", "move it back; its workspaces are safe")
         reader = self.reader(root)
         exclude, earlier, walks = load_settings(root.path).exclude, reader.tree, reader.walks
-        tree: Entry = await trio.to_thread.run_sync(partial(reader.scan, exclude, suspects, lazy=lazy))
+        tree: Entry = await in_thread(reader.scan, exclude, suspects, lazy=lazy)
         if tree != earlier:
             self._signal(root.id)
         if reader.walks != walks and not reader.root.watcher.has_lost_track:
@@ -140,12 +140,12 @@ class Roots:
         with scope, ExitStack() as stack:
             await trio.sleep(_WATCH_DELAY)
             while sources.waiting:
-                await trio.to_thread.run_sync(sources.catch_up, _WATCH_BATCH)
-            if (events := await trio.to_thread.run_sync(sources.events)) is not None:
+                await in_thread(sources.catch_up, _WATCH_BATCH)
+            if (events := await in_thread(sources.events)) is not None:
                 stack.callback(os.close, events)
                 while sources.has_events:
                     await trio.lowlevel.wait_readable(events)
-                    await trio.to_thread.run_sync(sources.catch_up, _WATCH_BATCH)
+                    await in_thread(sources.catch_up, _WATCH_BATCH)
                     await trio.sleep(_WATCH_DELAY)
 
     def _joined(self, root: Root, parts: dict[bytes, Root]) -> Root:
@@ -165,12 +165,12 @@ class Roots:
         keeper.doubt_unkept(also_waiting=False)
         while True:
             root = await self.scan(root, lazy=lazy)
-            if lazy or await trio.to_thread.run_sync(keeper.keep_sources):
+            if lazy or await in_thread(keeper.keep_sources):
                 await self._keep_small_files(root)
                 return root
 
     async def _keep_small_files(self, root: Root) -> None:
-        if kept := await trio.to_thread.run_sync(self.reader(root).keeper.begin):
+        if kept := await in_thread(self.reader(root).keeper.begin):
             change = self.transactions.begin()
             change.keep(kept)
             await change.commit()
@@ -210,7 +210,7 @@ class Roots:
         keeper, more = self.reader(root).keeper, True
         while more:
             async with self.locks.lock():
-                more = await trio.to_thread.run_sync(keeper.keep_some, budget)
+                more = await in_thread(keeper.keep_some, budget)
 
     async def resume_keeping(self, id: str) -> None:
         """After a restart, go on keeping a root's ignored files for the workspaces that it already has."""
@@ -239,7 +239,7 @@ class Roots:
         with scope:
             while watcher.inotify:
                 await trio.lowlevel.wait_readable(watcher.inotify.fileno())
-                await trio.to_thread.run_sync(watcher.drain)
+                await in_thread(watcher.drain)
                 self._signal(id)
                 await trio.sleep(_DRAIN_PAUSE)
         watcher.close()

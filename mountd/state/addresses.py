@@ -13,6 +13,7 @@ from cowfs.home import Home
 from cowfs.paths import join, quote, relative, show, within
 from cowfs.protocol.requests import MAX_ROOTS, Address
 from cowfs.system.linux import mounts
+from mountd.state.calls import in_thread
 from mountd.state.lineage import Lineage, bare_name
 from mountd.state.records import Part, Place, Root, Workspace, new_id
 from mountd.state.transaction import Transactions
@@ -101,7 +102,7 @@ class Addresses:
             raise Refused(
                 f"{show(directory)} is in cowfs's state directory, and in no workspace", "`cd` to the project"
             )
-        path = directory if address.is_root else await trio.to_thread.run_sync(top_level, directory)
+        path = directory if address.is_root else await in_thread(top_level, directory)
         known = self._known_root(path, or_above=not forking and not address.is_root)
         if not forking and (found := known or next(iter(self._groups_below(directory)), None)):
             return found
@@ -114,7 +115,7 @@ class Addresses:
         async with self._registering:
             if known := self._known_root(path, or_above=False):
                 return known
-            repository = await trio.to_thread.run_sync(Repository.at, path)
+            repository = await in_thread(Repository.at, path)
             await self._transactions.save(
                 root := Root(new_id(), path, repository.algorithm if repository else "sha1")
             )

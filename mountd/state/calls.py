@@ -1,14 +1,21 @@
-"""The request that a task is working on, its deadline, and failures that no request is there to hear of."""
+"""The request that a task is working on, its deadline, and running work off the event loop."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
+from typing import ParamSpec, TypeVar
+
+import trio
 
 from cowfs.errors import Refused
 from cowfs.protocol.streams import explain
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass
@@ -40,3 +47,8 @@ def logging_failure(what: str) -> Iterator[None]:
         yield
     except Exception as error:
         logging.warning("cannot %s: %s", what, explain(error))
+
+
+async def in_thread(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Run something that blocks, so that mountd goes on answering meanwhile."""
+    return await trio.to_thread.run_sync(partial(work, *args, **kwargs))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.errors import CowfsError
@@ -15,7 +14,7 @@ from cowfs.protocol import wire
 from cowfs.protocol.results import Event, EventKind
 from cowfs.store.store import Store, Table, Write
 from mountd.state import record_copies
-from mountd.state.calls import current_call
+from mountd.state.calls import current_call, in_thread
 from mountd.state.feed import Feed
 from mountd.state.history import generation_of
 from mountd.state.lineage import Lineage
@@ -129,7 +128,7 @@ class Transaction:
 
         `even_if_full` may use the disk's reserve, and leaves those objects out: no record may need one.
         """
-        await trio.to_thread.run_sync(self._write, even_if_full)
+        await in_thread(self._write, even_if_full)
         logged, self._notices = self._notices, []
         for (records, key), value in self._records.items():
             if records in (ROOTS, WORKSPACES):

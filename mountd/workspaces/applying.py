@@ -24,7 +24,7 @@ from mountd.backends.interface import Backend
 from mountd.repositories.containment import check_contained
 from mountd.repositories.private import Repositories
 from mountd.repositories.rest import GitRest
-from mountd.state.calls import check_deadline, current_call
+from mountd.state.calls import check_deadline, current_call, in_thread
 from mountd.state.lineage import Lineage
 from mountd.state.records import Pending, Place, Root, Workspace, as_path
 from mountd.state.tables import PLANS
@@ -59,7 +59,7 @@ class Applier:
         if isinstance(target, Root) and (bad := next((s.path for s in steps if is_reserved(s.path)), None)):
             raise Refused(f"cowfs never writes {show(bad)}", "take it out of the workspace's git index")
         if moves:
-            await trio.to_thread.run_sync(check_contained, self.home, target)
+            await in_thread(check_contained, self.home, target)
         before = workspace and self.lineage.workspace_even_if_trashed(workspace.id)
         generation, call = change.generation(target), current_call()
         shares = [share for share in self._shares(target, steps) if share[2] or moves]
@@ -67,7 +67,7 @@ class Applier:
         with ExitStack() as locks:
             try:
                 for _, place, own in shares:
-                    entries = await trio.to_thread.run_sync(applier.entries_to_stage, own)
+                    entries = await in_thread(applier.entries_to_stage, own)
                     await stage(
                         self.home,
                         self.contents,
@@ -78,10 +78,10 @@ class Applier:
                         entries,
                     )
                 if isinstance(target, Root):
-                    change.keep(await trio.to_thread.run_sync(self._keep_displaced, steps))
+                    change.keep(await in_thread(self._keep_displaced, steps))
                 reach("apply.staged")
                 repositories = self._written_repositories(target, steps, moves)
-                await trio.to_thread.run_sync(locks.enter_context, rest.shutting_out(repositories))
+                await in_thread(locks.enter_context, rest.shutting_out(repositories))
                 for prefix, place, own in shares:
                     decision = await self._verify(prefix, place, own, operation)
                     pending = Pending(decision, generation, before, list(moves), call.id if call else None)
@@ -156,9 +156,7 @@ class Applier:
         staging = staging_names(place.id)[0]
         checked = await self.backend.swap(place, staging, steps, True) if isinstance(place, Workspace) else {}
         try:
-            return await trio.to_thread.run_sync(
-                applier.verify, place.path, staging, steps, operation, checked
-            )
+            return await in_thread(applier.verify, place.path, staging, steps, operation, checked)
         except applier.Moved as moved:
             raise applier.Moved([join(prefix, path) for path in moved.paths]) from None
         except FileNotFoundError:

@@ -26,7 +26,7 @@ from mountd.repositories.private import Repositories
 from mountd.repositories.rest import git_rests
 from mountd.repositories.unpublished import Unpublished, UnpublishedWork
 from mountd.roots.readers import Roots
-from mountd.state.calls import logging_failure
+from mountd.state.calls import in_thread, logging_failure
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
 from mountd.state.records import Place, Root, Workspace
@@ -93,7 +93,7 @@ class Capturer:
         with trio.move_on_after(_FLUSH_WAIT):
             paths = {each.path for each in workspaces}
             await trio.to_thread.run_sync(_flush_mappings, paths, abandon_on_cancel=True)
-        found = await trio.to_thread.run_sync(unchanged)
+        found = await in_thread(unchanged)
 
         async def capture(id: str) -> None:
             found[id] = None
@@ -109,7 +109,7 @@ class Capturer:
         """Those workspaces that have unpublished work. A workspace that cannot be captured counts too."""
         captured = await self.many([each.id for each in workspaces])
         present = list(filter(None, (self.lineage.if_live(each.id) for each in workspaces)))
-        works = await trio.to_thread.run_sync(
+        works = await in_thread(
             lambda: [
                 self.unpublished.of(each) if captured[each.id] else Unpublished(None, []) for each in present
             ]
@@ -124,7 +124,7 @@ class Capturer:
             rest = await git_rests(self.repositories, place)
             place = await self.roots.snapshot(place)
             heads = await self.repositories.heads(place)
-            await trio.to_thread.run_sync(rest.check)
+            await in_thread(rest.check)
         else:
             place = await self.workspace(id, logged=False)
         change = self.transactions.begin(place)
@@ -144,11 +144,11 @@ class Capturer:
             await self.finisher.recover(workspace)
             workspace = self.lineage.workspace(id)
             if not flushed:
-                await trio.to_thread.run_sync(_flush_mappings, {workspace.path})
+                await in_thread(_flush_mappings, {workspace.path})
         frozen, adopt = await self.backend.freeze(workspace)
         self.roots.doubt(frozen.lost)
         reach("capture.frozen")
-        classified, excludes = await trio.to_thread.run_sync(self._classify, workspace, frozen)
+        classified, excludes = await in_thread(self._classify, workspace, frozen)
         reach("capture.classified")
         captured = replace(workspace, tree=classified.tree, segment=frozen.segment, ignore_rules=excludes)
         if captured != workspace:

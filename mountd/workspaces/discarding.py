@@ -24,7 +24,7 @@ from mountd.backends.interface import Backend
 from mountd.repositories.private import Repositories
 from mountd.repositories.unpublished import Unpublished, UnpublishedWork
 from mountd.state.addresses import is_inside
-from mountd.state.calls import check_deadline
+from mountd.state.calls import check_deadline, in_thread
 from mountd.state.history import History, generation_of
 from mountd.state.leases import Leases
 from mountd.state.lineage import Lineage
@@ -123,7 +123,7 @@ class Trash:
                     await self.backend.mount(self.lineage.workspace(id))
                 raise
             roots = set(self.lineage.root_of(top).layout.values())
-            await trio.to_thread.run_sync(end_orphans, devices, roots, caller.pid if caller else None)
+            await in_thread(end_orphans, devices, roots, caller.pid if caller else None)
             reach("discard.unmounted")
             done = Discarded(new_id(), {each.name: generation_of(each)[0] for each in doomed}, [], named)
             change = self._record(doomed, done, automatic)
@@ -144,7 +144,7 @@ class Trash:
         lines = []
         for each in workspaces:
             each = await self.capturer.if_possible(each.id)
-            if not each.is_scaffolding and (work := await trio.to_thread.run_sync(self.unpublished.of, each)):
+            if not each.is_scaffolding and (work := await in_thread(self.unpublished.of, each)):
                 lines.append(f"{each.name} has {work}")
                 if sparing and sparing(each, work):
                     raise Spared(

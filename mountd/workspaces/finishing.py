@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.apply import applier
@@ -26,6 +25,7 @@ from mountd.repositories.containment import contained
 from mountd.repositories.private import Repositories
 from mountd.repositories.rest import shutting_out_to_finish, wait_for_commands
 from mountd.roots.readers import Roots
+from mountd.state.calls import in_thread
 from mountd.state.history import History
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
@@ -75,8 +75,8 @@ class Finisher:
         for path in outcome.set_aside:
             _note(change, target, pending, f"a concurrent edit is in {show(path)}")
         for move in () if outcome.doubtful else pending.moves:
-            if await trio.to_thread.run_sync(move.is_possible):
-                await trio.to_thread.run_sync(contained, self.home, target, move.carry_out)
+            if await in_thread(move.is_possible):
+                await in_thread(contained, self.home, target, move.carry_out)
             else:
                 _note(change, target, pending, "HEAD stayed where it was: a commit was made meanwhile")
         reach("apply.moved-head")
@@ -101,7 +101,7 @@ class Finisher:
             return applier.shortfall(target.path, pending.decision, unseen)
 
         for rounds_left in reversed(range(_ROUNDS)):
-            missing, doubtful = await trio.to_thread.run_sync(roll_forward_and_look)
+            missing, doubtful = await in_thread(roll_forward_and_look)
             # A file that had to be set aside would only be set aside again.
             may_stage = missing and rounds_left and not outcome.set_aside
             if may_stage and (again := await self._stage_again(target, pending.decision, missing)):
@@ -144,13 +144,13 @@ class Finisher:
             b"%d" % n
             for n in (*missing, *(n for n, s in enumerate(decision.steps) if s.is_about_a_directory))
         }
-        entries = await trio.to_thread.run_sync(applier.entries_to_stage, decision.steps)
+        entries = await in_thread(applier.entries_to_stage, decision.steps)
         entries = {number: entry for number, entry in entries.items() if number in wanted}
         try:
             await stage(self.home, self.contents, self.backend, target, name, decision.steps, entries)
         except (applier.Moved, Lost):
             return None
-        inodes = await trio.to_thread.run_sync(applier.staged_inodes, target.path + b"/" + name, entries)
+        inodes = await in_thread(applier.staged_inodes, target.path + b"/" + name, entries)
         staged = [inodes.get(number, inode) for number, inode in enumerate(decision.staged_inodes)]
         return replace(decision, staging=name, staged_inodes=staged)
 
@@ -181,7 +181,7 @@ class Finisher:
             if pending := PLANS.get(self.store, place.id):
                 await self._recover(place, pending)
             elif tidy:
-                await trio.to_thread.run_sync(self._remove_locks, place)
+                await in_thread(self._remove_locks, place)
                 await unstage(place)
 
     async def _recover(self, target: Place, pending: Pending) -> None:
@@ -189,15 +189,15 @@ class Finisher:
             was_staged_here = os.path.lexists(target.path + b"/" + pending.decision.staging)
             return not was_staged_here and bool(pending.workspace and self.roots.replaced(pending.workspace))
 
-        if isinstance(target, Root) and not await trio.to_thread.run_sync(os.path.isdir, target.path):
+        if isinstance(target, Root) and not await in_thread(os.path.isdir, target.path):
             return
-        if isinstance(target, Root) and await trio.to_thread.run_sync(is_another_directory):
+        if isinstance(target, Root) and await in_thread(is_another_directory):
             await self._take_back(target, pending)
             await _set_plan(self.transactions.begin(), target, None)
             return
         with ExitStack() as locks:
-            repositories = await trio.to_thread.run_sync(self._repositories, target)
-            await trio.to_thread.run_sync(locks.enter_context, shutting_out_to_finish(repositories))
+            repositories = await in_thread(self._repositories, target)
+            await in_thread(locks.enter_context, shutting_out_to_finish(repositories))
             await self.finish(target, pending, resumed=True)
 
     def _repositories(self, place: Place) -> list[Repository]:

@@ -21,7 +21,7 @@ from cowfs.system.linux import directory_identity, make_durable
 from mountd.backends.interface import Backend, state_of
 from mountd.repositories.private import Repositories
 from mountd.roots.readers import Roots
-from mountd.state.calls import check_deadline, current_call
+from mountd.state.calls import check_deadline, current_call, in_thread
 from mountd.state.history import generation_of
 from mountd.state.lineage import Lineage, bare_name, check_name
 from mountd.state.locks import NAMES, Locks
@@ -134,11 +134,11 @@ class Forker:
         )
 
     async def _register(self, workspace: Workspace, start: Start, warnings: list[str]) -> Workspace:
-        await trio.to_thread.run_sync(_make_scratch_directory, self.home.workspace(workspace.id))
+        await in_thread(_make_scratch_directory, self.home.workspace(workspace.id))
         try:
-            workspace, more = await trio.to_thread.run_sync(self.starter.furnish, start, workspace)
+            workspace, more = await in_thread(self.starter.furnish, start, workspace)
         except GitAtWork:
-            await trio.to_thread.run_sync(shutil.rmtree, self.home.workspace(workspace.id))
+            await in_thread(shutil.rmtree, self.home.workspace(workspace.id))
             raise
         warnings += more
         reach("fork.furnished")
@@ -186,7 +186,7 @@ class Forker:
     async def _flush_repositories(self, id: str) -> None:
         """Make new repositories durable. The answer need not wait, since they have no work yet."""
         with suppress(OSError):
-            await trio.to_thread.run_sync(self.repositories.flush, id)
+            await in_thread(self.repositories.flush, id)
 
 
 def _make_scratch_directory(path: str) -> None:

@@ -12,7 +12,7 @@ from cowfs.home import Home
 from cowfs.paths import show
 from cowfs.system import mounting
 from mountd.backends.interface import Backend
-from mountd.state.calls import logging_failure
+from mountd.state.calls import in_thread, logging_failure
 from mountd.state.leases import Leases
 from mountd.state.lineage import Lineage
 from mountd.state.locks import Locks
@@ -64,7 +64,7 @@ class Mounter:
                 before = await self.capturer.workspace(id)
             made = not os.path.exists(path) or (path == before.path and before.made_mount_point)
             workspace = replace(before, path=path, made_mount_point=made, mounted=True)
-            workspace, _ = await trio.to_thread.run_sync(self.starter.relocated, workspace, before.layout)
+            workspace, _ = await in_thread(self.starter.relocated, workspace, before.layout)
             await self.transactions.save(workspace)
             try:
                 await self.backend.mount(workspace)

@@ -4,11 +4,11 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.errors import CowfsError
 from cowfs.protocol.results import Run
+from mountd.state.calls import in_thread
 from mountd.state.leases import Lease, Leases
 from mountd.state.locks import Locks
 from mountd.state.owners import Owner
@@ -61,4 +61,4 @@ class Runner:
                 change.run(replace(record, cancelled=True))
                 await change.commit(even_if_full=True)
         if record.run.state in ("running", "lost"):
-            await trio.to_thread.run_sync(end_run, record)
+            await in_thread(end_run, record)

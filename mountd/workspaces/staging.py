@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import trio
-
 from cowfs.apply.applier import Moved
 from cowfs.apply.staging import create_staging, remove_staging, reserve_for_names, stage_copies, staging_names
 from cowfs.errors import Refused
@@ -13,6 +11,7 @@ from cowfs.paths import show, within
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry
 from mountd.backends.interface import DEAD_MOUNT, Backend
+from mountd.state.calls import in_thread
 from mountd.state.records import Place, Workspace
 
 
@@ -30,12 +29,12 @@ async def stage(
         backend.check_mounted(target)
     staging = target.path + b"/" + name
     try:
-        await trio.to_thread.run_sync(create_staging, staging)
+        await in_thread(create_staging, staging)
         if isinstance(target, Workspace):
             await backend.stage(target, name, entries)
         else:
-            await trio.to_thread.run_sync(stage_copies, contents, staging, entries)
-            await trio.to_thread.run_sync(reserve_for_names, staging, steps)
+            await in_thread(stage_copies, contents, staging, entries)
+            await in_thread(reserve_for_names, staging, steps)
     except OSError as error:
         is_the_stores = isinstance(error.filename, str) and within(error.filename, home.path)
         if error.errno in DEAD_MOUNT or is_the_stores:
@@ -53,4 +52,4 @@ async def unstage(target: Place) -> None:
         for name in staging_names(target.id):
             remove_staging(target.path + b"/" + name)
 
-    await trio.to_thread.run_sync(remove)
+    await in_thread(remove)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import trio
 from msgspec.structs import replace
 
 from cowfs.commits import indexes
@@ -28,6 +27,7 @@ from mountd.repositories.containment import check_contained
 from mountd.repositories.private import Repositories
 from mountd.repositories.rest import GitRest, git_rests
 from mountd.roots.readers import Roots
+from mountd.state.calls import in_thread
 from mountd.state.history import History
 from mountd.state.lineage import Lineage
 from mountd.state.records import Place, PrivateRepository, Root, Workspace
@@ -87,7 +87,7 @@ class Starter:
         start = Start(parent, parent, parent.layout, parent.tree, parent.tree, rest=rest)
         if source is None:
             return start
-        return start._replace(revision=await trio.to_thread.run_sync(self._resolve, start, source))
+        return start._replace(revision=await in_thread(self._resolve, start, source))
 
     def _resolve(self, start: Start, text: str) -> Head:
         repository = self.repositories.in_tree(start.origin, start.tree, start.layout).get(b"")
@@ -175,12 +175,10 @@ class Starter:
 
     async def check_out(self, id: str, revision: Head) -> Workspace:
         """Check a revision out with git in the mount, so that filters and sparse patterns apply."""
-        await trio.to_thread.run_sync(self._run_checkout, self.lineage.workspace(id), revision)
+        await in_thread(self._run_checkout, self.lineage.workspace(id), revision)
         workspace = await self.capturer.workspace(id, logged=False)
         repositories = [
-            replace(
-                record, base=await trio.to_thread.run_sync(self.repositories.private(workspace, record).head)
-            )
+            replace(record, base=await in_thread(self.repositories.private(workspace, record).head))
             for record in workspace.repositories
         ]
         return replace(workspace, base=workspace.tree, repositories=repositories, from_revision=True)
