@@ -1,1 +1,1 @@
-"""The cowfs daemon: one for each state directory. Its packages use each other in one order only."""
+"""The cowfs daemon: one for each state directory. `daemon` starts it, and `context` wires its parts."""

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import cowfs
+from tests.support.daemon import mountd_in_process
 from tests.support.library import Library
 from tests.support.sandbox import LINES, Sandbox, ordinary_user
 
@@ -95,6 +96,15 @@ def library(scratch):
     parts = Library(scratch / "library")
     yield parts
     parts.close()
+
+
+@pytest.fixture
+async def ctx(checkout):
+    """mountd's parts in this process. The checkout has one commit, and one untracked file."""
+    checkout.commit({"a": LINES, "b": "b\n"})
+    checkout.write({"untracked": "new\n"})
+    async with mountd_in_process(checkout.path / "in-process") as context:
+        yield context
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""Carrying a plan out on a directory."""
+"""Carrying a plan out on a directory, all or nothing. It may use `merge` and below."""

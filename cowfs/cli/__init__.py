@@ -1,4 +1,4 @@
-"""The `cowfs` command: one module for each subcommand, and the only code that prints."""
+"""The `cowfs` command: a module for each subcommand, and the only code that prints. It may use any package."""
 
 import argparse
 import os

@@ -1,1 +1,1 @@
-"""Carrying the commits of a workspace onto its parent, and over to it."""
+"""Replaying a workspace's commits, and making a branch of them. It may use `merge` and below."""

@@ -1,1 +1,1 @@
-"""Running a command in a workspace, inside a mount namespace made by bubblewrap."""
+"""What runs in the client's process: `exec`, checks, signing, `cowfs git`. It may use `client` and below."""

@@ -1,1 +1,1 @@
-"""The provider: pyfuse3 over an overlay, one process for each mount."""
+"""The provider: pyfuse3 over an overlay, one process for each mount. It may use `overlay` and below."""

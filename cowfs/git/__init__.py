@@ -1,1 +1,1 @@
-"""Everything that cowfs asks of the git program."""
+"""Everything that cowfs asks of the git program. It may use `system`."""

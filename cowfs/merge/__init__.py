@@ -1,1 +1,1 @@
-"""Three-way merge: trees in, plan out."""
+"""The three-way merge: trees in, plan out. It may use `tree`, `git` and below."""

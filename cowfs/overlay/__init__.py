@@ -1,1 +1,1 @@
-"""The live, writable state of one workspace. It knows nothing of FUSE."""
+"""The live state of one workspace, and its journal. It may use `merge` and below, and knows no FUSE."""

@@ -1,1 +1,1 @@
-"""The messages between clients, mountd and providers."""
+"""The messages between clients, mountd and providers. Only those for providers use `tree`."""

@@ -1,0 +1,1 @@
+"""Finding what names the parent's path, and rewriting it. It may use `tree` and below."""

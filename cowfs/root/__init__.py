@@ -1,1 +1,1 @@
-"""Reading a real directory: scanning, watching and keeping."""
+"""Scanning, watching and keeping the files of a real directory. It may use `merge` and below."""

@@ -101,6 +101,12 @@ class Reader:
         self.tree, self._began = tree, began
         return tree
 
+    def close(self) -> None:
+        """Stop watching, once any batch of watches that is being added is done."""
+        with self.sources.lock:
+            self.sources.close()
+            self.root.watcher.close()
+
     def _mapped(self) -> set[bytes]:
         top = self.root.path
         return {relative(m.path, top) for m in shared_mappings() if within(m.path, top)}

@@ -98,6 +98,7 @@ class Watcher:
         _WATCHERS.discard(self)
         if self.inotify:
             self.inotify.close()
+            self.inotify = None
 
     @property
     def is_watching(self) -> bool:

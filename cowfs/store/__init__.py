@@ -1,1 +1,1 @@
-"""Content-addressed objects and the records that name them."""
+"""Objects by their hash, and the records that name them. It may use `system`."""

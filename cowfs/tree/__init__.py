@@ -1,1 +1,1 @@
-"""Immutable trees, the content that they name, and their differences."""
+"""Immutable trees, the content that they name, and their differences. It may use `store` and `git`."""

@@ -62,7 +62,7 @@ class Roots:
             around = Surroundings(root.id, root.path, root.algorithm, self.trees, self.contents, watcher, {})
             self._readers[root.id] = Reader(around, root.tree, root.unsettled)
             self._watching[root.id] = trio.CancelScope()
-            self.nursery.start_soon(self._watch, root.id, watcher, self._watching[root.id])
+            self.nursery.start_soon(self._watch, self._readers[root.id], self._watching[root.id])
         return self._readers[root.id]
 
     def scanned_trees(self) -> dict[str, Entry]:
@@ -72,8 +72,7 @@ class Roots:
         for scopes in (self._keeping, self._tending, self._watching):
             if id in scopes:
                 scopes.pop(id).cancel()
-        if reader := self._readers.pop(id, None):
-            reader.sources.close()
+        self._readers.pop(id, None)
         self.contents.forget(id)
 
     def repositories(self, root: Root) -> dict[bytes, Repository]:
@@ -235,11 +234,12 @@ class Roots:
         if id in self._changed:
             self._changed.pop(id).set()
 
-    async def _watch(self, id: str, watcher: Watcher, scope: trio.CancelScope) -> None:
+    async def _watch(self, reader: Reader, scope: trio.CancelScope) -> None:
+        watcher = reader.root.watcher
         with scope:
             while watcher.inotify:
                 await trio.lowlevel.wait_readable(watcher.inotify.fileno())
                 await in_thread(watcher.drain)
-                self._signal(id)
+                self._signal(reader.root.id)
                 await trio.sleep(_DRAIN_PAUSE)
-        watcher.close()
+        await in_thread(reader.close)

@@ -9,12 +9,14 @@ import trio
 
 from cowfs.protocol.results import Notice
 
+_CAPACITY = 4096
+
 
 class Feed:
-    def __init__(self, capacity: int = 4096) -> None:
+    def __init__(self) -> None:
         # From the clock, so that a revision of an earlier mountd is simply too old.
         self.revision = time.time_ns() // 1000
-        self._notices: deque[tuple[str, Notice]] = deque(maxlen=capacity)
+        self._notices: deque[tuple[str, Notice]] = deque(maxlen=_CAPACITY)
         self.grew = trio.lowlevel.ParkingLot()
 
     def add(self, root: str, kind: str, name: str | None, **more: Any) -> None:

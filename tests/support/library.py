@@ -34,8 +34,7 @@ class Library:
         try:
             yield reader
         finally:
-            reader.sources.close()
-            watcher.close()
+            reader.close()
 
     def scan(self, directory):
         with self.reader(directory) as reader:
