@@ -1,4 +1,4 @@
-"""The `cowfs` command: a module for each subcommand, and the only code that prints. It may use any package."""
+"""The `cowfs` command: a module for each subcommand, and the only code that prints. It may use all others."""
 
 import argparse
 import os
