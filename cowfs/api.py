@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from cowfs.client.arguments import PathLike, absolute, check_timeout, default_timeout, path_list
 from cowfs.client.connection import NotRunning, call
 from cowfs.client.runs import logs, wait
+from cowfs.discovery import is_trusted
 from cowfs.errors import Damaged, Refused
 from cowfs.execution import publishing
 from cowfs.home import INSIDE_EXEC, OWN_LEASE, Home
@@ -42,7 +43,8 @@ def open(
         raise Refused(f"{show(directory)} does not exist", "name a directory of the project")
     device = directory.stat().st_dev if INSIDE_EXEC in os.environ else None
     address = Address(directory, None, None, root or bool(more), device, others, os.environ.get(OWN_LEASE))
-    return Place(Home.find(home), replace(address, timeout=timeout or default_timeout()))
+    trusted = tuple(each for each in (directory, *others) if is_trusted(os.fsencode(each), os.environ))
+    return Place(Home.find(home), replace(address, timeout=timeout or default_timeout(), trusted=trusted))
 
 
 class Place:
@@ -67,6 +69,8 @@ class Place:
         mount = None if at is None else absolute(at)
         request = requests.Fork(self._address, name, mount, source, lazy, keep_all, allow_other, follow)
         forked = call(self._home, request)
+        from cowfs.execution.environments import editable_paths
+
         names_root = mentions(*map(os.fsencode, forked.roots)).search
         for variable in (b"PATH", b"VIRTUAL_ENV"):
             if names_root(os.environb.get(variable, b"")):
@@ -74,7 +78,16 @@ class Place:
                     f"{variable.decode()} names the root, so tools may run its code; "
                     f"use `cowfs exec {forked.name}`"
                 )
+        if editable_paths(os.environ, {str(root): str(forked.mount) for root in forked.roots}):
+            forked.warnings.append(
+                "a Python environment outside the root has the root installed as editable, so it runs the "
+                f"root's code; use `cowfs exec {forked.name}`"
+            )
         return Fork(self._home, replace(self._address, name=None, id=forked.id), forked)
+
+    def keeping(self) -> tuple[int, int]:
+        """How many bytes of ignored files the forks under way have kept, and how many they must keep."""
+        return call(self._home, requests.GetKeeping(), start=False)
 
     def workspace(self, name: str | None = None) -> "Workspace":
         """A handle on the workspace `name` of the same root, or without a name on this place."""

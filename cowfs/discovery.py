@@ -1,6 +1,8 @@
 """Which directory is the root, and which directories cannot be one."""
 
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 
 from cowfs.errors import Refused
 from cowfs.home import Home
@@ -16,6 +18,18 @@ def top_level(directory: bytes) -> bytes:
             return directory
         candidate = os.path.dirname(candidate)
     return candidate
+
+
+def is_trusted(directory: bytes, env: Mapping[str, str]) -> bool:
+    """Whether `directory` is in another user's checkout that git, with this environment, accepts."""
+    with suppress(OSError):
+        if os.stat(directory).st_uid != os.geteuid():
+            import subprocess
+
+            own = {name: value for name, value in env.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+            asked = subprocess.run(["git", "rev-parse"], cwd=directory, env=own, capture_output=True)
+            return asked.returncode == 0
+    return False
 
 
 def check_root(root: bytes, home: Home, *, explicit: bool) -> None:

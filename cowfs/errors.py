@@ -46,6 +46,10 @@ class Refused(CowfsError):
     """The request cannot be carried out as it stands. Nothing changed."""
 
 
+class CannotMount(Refused):
+    """The system does not let this user mount at that path."""
+
+
 class Conflicted(CowfsError):
     """Both sides changed the same thing. `operation` is set if files were changed all the same."""
 

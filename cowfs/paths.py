@@ -11,6 +11,7 @@ STAGING = b".cowfs-staging-"
 Layout = dict[bytes, bytes]
 
 
+_DEPENDENCIES = frozenset(b"node_modules .venv venv site-packages vendor .yarn .tox deps Pods".split())
 _SLASHES = ("/", b"/")
 
 
@@ -61,9 +62,21 @@ def located(layout: Layout, path: bytes) -> bytes | None:
 
 def mentions(*directories: bytes) -> re.Pattern[bytes]:
     """A pattern that finds `directories` in text, but not as part of a longer name."""
-    choices = b"|".join(map(re.escape, sorted(directories, key=len, reverse=True)))
-    before = rb"(?<![\w./-])|(?<=://)|(?<=-[IL])|(?<=\s-[A-Za-z])|(?<=:-)"
-    return re.compile(rb"(?:%s)(?:%s)(?=$|[/\s:;,'\"=)\]}|&<>`])" % (before, choices))
+    # What comes before is checked after the path itself, so that `re` can search for a literal.
+    before = rb"(?:(?<![\w./-]@)|(?<=://@)|(?<=-[IL]@)|(?<=\s-[A-Za-z]@)|(?<=:-@)|(?<=\\[nt]@))"
+    longest_first = sorted(directories, key=len, reverse=True)
+    choices = (re.escape(each) + before.replace(b"@", b".{%d}" % len(each)) for each in longest_first)
+    return re.compile(rb"(?:%s)(?=$|[/\\\s:;,'\"=)\]}|&<>`?#])" % b"|".join(choices), re.DOTALL)
+
+
+def is_plain(path: bytes) -> bool:
+    """Whether a path can stand in any command or file format as it is."""
+    return re.fullmatch(rb"[\w./+@-]*", path) is not None
+
+
+def is_a_dependency(path: bytes) -> bool:
+    """Whether `path` lies in a directory that package managers install into."""
+    return not _DEPENDENCIES.isdisjoint(path.split(b"/")[:-1])
 
 
 def is_git(name: bytes) -> bool:

@@ -1,7 +1,10 @@
 """`.cowfs.toml` in the root, over `config.toml` in the user's config directory."""
 
+import fnmatch
 import os
+import re
 import tomllib
+from collections.abc import Iterable
 from itertools import chain
 from typing import Annotated, Any
 
@@ -9,11 +12,12 @@ import msgspec
 import platformdirs
 
 from cowfs.errors import Refused
+from cowfs.home import Home
 from cowfs.paths import show
 
 _MAX_BYTES = 1 << 20
 # A cloned repository can ship a .cowfs.toml, so it may not loosen anything.
-_USER_ONLY = ("allow_other", "caches", "check", "protected", "trash_days")
+_USER_ONLY = ("allow_other", "caches", "check", "mounts", "protected", "trash_days")
 # The hosts that `install` knows, each with the files of a project that make it run commands.
 COMMAND_FILES: dict[str, tuple[str, ...]] = {
     "claude-code": (".claude", ".mcp.json"),
@@ -48,6 +52,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     keep_budget_mb: Annotated[int, msgspec.Meta(ge=0)] | None = None
     trash_days: Annotated[float, msgspec.Meta(ge=0)] = 7
     allow_other: bool = False
+    # The directory to mount workspaces in, instead of beside their root.
+    mounts: Annotated[str, msgspec.Meta(pattern=r"^(/|~/)")] | None = None
+    # Ignored symlinks to the outside that workspaces may share with the root.
+    shared: tuple[str, ...] = ()
     # The shell command that a publish runs unless it is given another.
     check: str = ""
     # Files that make an agent host, editor or shell run commands. A publish that changes one is held.
@@ -61,6 +69,17 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         "~/.npm",
         "~/go/pkg",
     )
+
+
+def fixed_mounts(home: Home) -> str:
+    """The directory for the mounts that do not go beside their root."""
+    return os.path.realpath(os.path.expanduser(load_settings().mounts or home.mounts))
+
+
+def path_patterns(patterns: Iterable[str]) -> re.Pattern[bytes] | None:
+    """Compile the patterns of a setting such as `exclude`, which match paths from the top of a root."""
+    choices = [fnmatch.translate(os.path.normpath(pattern).strip("/")) for pattern in patterns]
+    return re.compile(os.fsencode("|".join(choices))) if choices else None
 
 
 def load_settings(root: bytes | None = None) -> Settings:

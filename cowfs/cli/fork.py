@@ -22,18 +22,18 @@ def configure(parser: ArgumentParser) -> None:
         "--from", dest="source", metavar="GEN|REV", help="start from a generation or a git revision"
     )
     parser.add_argument(
-        "--lazy", action="store_true", help="without git: keep source files in the background"
+        "--lazy", action="store_true", help="keep ignored files, and without git all, in the background"
     )
     parser.add_argument(
         "--follow", action="store_true", help="rebase by itself when it is idle and that is clean"
     )
-    parser.add_argument("--keep-all", action="store_true", help="return only once ignored files are kept too")
+    parser.add_argument("--keep-all", action="store_true", help="keep every ignored file first, however many")
     parser.add_argument("--allow-other", action="store_true", help="let other users, such as Docker, in")
 
 
 def run(arguments: Namespace, out: Output) -> None:
     place = cowfs.open(*arguments.root, root=True) if arguments.root else cowfs.open()
-    with out.progress("forking"):
+    with out.progress("forking", ("copying ignored files", place.keeping)):
         forked = place.fork(
             arguments.name,
             at=arguments.at,

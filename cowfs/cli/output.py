@@ -7,11 +7,14 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
+from cowfs.client.connection import NotRunning
 from cowfs.errors import CheckFailed, Conflicted, CowfsError, Fault, Held
 from cowfs.paths import show
 from cowfs.protocol.results import Change, Commit, Conflict
 
 _PROGRESS_DELAY = 0.7
+# A step of a command: its name, and a function that tells how much of it is done, and of how much.
+Measured = tuple[str, Callable[[], tuple[int, int]]]
 
 
 class Output:
@@ -66,8 +69,8 @@ class Output:
         self.note(f"error: {error.cause}\nhint: {error.hint}")
 
     @contextmanager
-    def progress(self, text: str) -> Iterator[Callable[[], None]]:
-        """On a terminal, show a spinner once the wait is noticeable. Yields a function that stops it."""
+    def progress(self, text: str, part: Measured | None = None) -> Iterator[Callable[[], None]]:
+        """On a terminal, show a bar once the wait is noticeable. Yields a function that stops it."""
         if not sys.stderr.isatty():
             yield lambda: None
             return
@@ -78,9 +81,18 @@ class Output:
         def spin() -> None:
             if not done.wait(_PROGRESS_DELAY):
                 from rich.console import Console
+                from rich.progress import Progress
 
-                with Console(stderr=True).status(text):
-                    done.wait()
+                with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+                    task, is_measured = bar.add_task(text, total=None), False
+                    while not done.wait(0.1):
+                        with suppress(CowfsError, NotRunning):
+                            if part and (now := part[1]())[1]:
+                                bar.update(task, description=part[0], completed=now[0], total=now[1])
+                                is_measured = True
+                            elif is_measured:
+                                bar.remove_task(task)
+                                task, is_measured = bar.add_task(text, total=None), False
 
         def stop() -> None:
             done.set()

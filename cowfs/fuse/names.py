@@ -1,6 +1,7 @@
 """Handlers for names and directories."""
 
 import errno
+import re
 import stat
 from contextlib import suppress
 from time import time_ns
@@ -14,6 +15,10 @@ from cowfs.fuse.handler import Handlers
 from cowfs.fuse.messages import BODY
 from cowfs.overlay.nodes import Node
 from cowfs.tree.entry import Entry
+
+# pnpm links such a file to find the top of the filesystem, and would start a new store there. If it can be
+# linked nowhere, pnpm uses the store in the home directory, which the inherited node_modules came from.
+_PROBE = re.compile(rb"_tmp_\d+_[0-9a-f]{8,32}")
 
 
 class NameHandlers(Handlers):
@@ -88,6 +93,8 @@ class NameHandlers(Handlers):
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         node = self.nodes[inode]
+        if not node.entry.size and any(_PROBE.fullmatch(name) for _, name in node.links):
+            raise FUSEError(errno.EXDEV)
         await self.keep(node)
         self.overlay.link(node, self.nodes[new_parent_inode], new_name, time_ns())
         node.lookups += 1

@@ -63,7 +63,7 @@ class _Mount:
         self.freezer = Freezer(self.overlay)
         # Unmount as late as can be: until the new mount is there, the path leads to the bare directory.
         mounting.unmount(order.mount, even_if_busy=True)
-        self._mount = order.mount
+        self._mount, self._made_mount_point = order.mount, order.made_mount_point
         self._bare = os.open(order.mount, os.O_RDONLY | os.O_DIRECTORY)
         self.relay = Relay(mounting.mount(order.mount, allow_other=order.allow_other))
         self._device = mounting.device_of(order.mount)
@@ -101,8 +101,10 @@ class _Mount:
             await trio.sleep(_HOME_POLL)
         # The mount point may have moved along with the state directory.
         for path in (mount.path for mount in mounts() if mount.device == self._device):
-            with suppress(Refused):
+            with suppress(Refused, OSError):
                 await trio.to_thread.run_sync(partial(mounting.unmount, path, even_if_busy=True))
+                if self._made_mount_point:
+                    os.rmdir(path)
         self.exit()
 
     async def _report_waste(self, stream: trio.SocketStream) -> None:

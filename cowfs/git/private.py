@@ -4,10 +4,13 @@ import os
 import re
 import shutil
 from contextlib import suppress
+from itertools import filterfalse
+from pathlib import Path
 
 from cowfs.git import config, program
 from cowfs.git.pool import Pool
 from cowfs.git.repository import Head, Repository
+from cowfs.system.linux import files_below
 
 # The index as it came from the parent: the ancestor when a rebase merges the two indexes.
 BASE_INDEX = b"cowfs-base-index"
@@ -26,32 +29,58 @@ _STATE_REFS = (
 )
 # The commits that the parent's refs and stashes named at the fork, one a line.
 INHERITED_TIPS = b"cowfs.inherited"
-_SHARED = (b"hooks", b"info/exclude", b"info/attributes", b"info/grafts", b"shallow")
+# The symlink through which a private repository borrows its pool's objects.
+POOL = b"cowfs.pool"
+# Tools have their own state in a git directory, so all is inherited but what matches this: what is made
+# in another way, what describes the parent's own files, and what belongs to a running command.
+_NOT_COPIED = re.compile(
+    rb"(objects|refs|packed-refs|reftable|logs|HEAD|index|config|config\.worktree|lfs|modules|worktrees"
+    rb"|commondir|gitdir|locked|gc\.log|lost-found|(sharedindex\.|cowfs[.-]|fsmonitor|next-index|index\.).*"
+    rb"|.*\.(lock|pid|sock))$"
+)
+_MAX_FILES, _MAX_BYTES = 20_000, 64 << 20
 
 
-def create(parent: Repository, private: Repository, pool: Pool) -> Head:
-    """Make `private` from `parent` and return its HEAD. The parent is not written, nor needed later."""
-    git_dir = private.git_dir
+def create(parent: Repository, private: Repository, pool: Pool) -> tuple[Head, list[bytes]]:
+    """Make `private` from `parent`, which is not written, nor needed later.
+
+    Returns its HEAD, and whatever in the parent's git directory was too large to copy.
+    """
+    git_dir, too_large = private.git_dir, []
     program.create_bare(os.fsdecode(git_dir), parent.algorithm)
     for directory in (b"objects/info", b"refs/heads", b"refs/tags", b"info", b"hooks"):
         os.makedirs(git_dir + b"/" + directory, exist_ok=True)
-    _write(git_dir + b"/objects/info/alternates", pool.objects + b"\n")
+    with suppress(FileExistsError):
+        os.symlink(pool.path, git_dir + b"/" + POOL)
+    # go-git takes only a relative path that stays in the git directory, and git-lfs only an absolute one.
+    uses_lfs = any(
+        os.path.isdir(top + b"/lfs/objects") for top in (parent.common_dir, os.fsencode(pool.path))
+    )
+    _write(
+        git_dir + b"/objects/info/alternates", (pool.objects if uses_lfs else b"../%s/objects" % POOL) + b"\n"
+    )
     head = _copy_refs(parent, git_dir)
     if copy_index(parent, git_dir, b"index"):
         # git replaces an index and never rewrites it, so a link is as good as a copy.
         os.link(private.index, git_dir + b"/" + BASE_INDEX)
-    for name in _SHARED:
-        _copy(parent.common_dir, git_dir, name)
-    for name in (b"info/sparse-checkout", *filter(_UNDER_WAY.match, os.listdir(parent.git_dir))):
-        _copy(parent.git_dir, git_dir, name)
+    for top in dict.fromkeys((parent.common_dir, parent.git_dir)):
+        for name in filterfalse(_NOT_COPIED.match, os.listdir(top)):
+            # What is under way in the main worktree is not under way in a linked one.
+            if top == parent.git_dir or not _UNDER_WAY.match(name):
+                if _is_small(top + b"/" + name):
+                    _copy(top, git_dir, name)
+                else:
+                    too_large.append(top + b"/" + name)
+        if top != parent.git_dir:
+            Path(os.fsdecode(git_dir), "info/sparse-checkout").unlink(missing_ok=True)
     if parent.settings.value(b"extensions.refstorage") not in (None, b"files"):
         for name, commit in parent.resolve(_STATE_REFS).items():
             _write(git_dir + b"/" + name, commit + b"\n")
-    _relink_hooks(parent, private)
+    _relocate_hooks(parent, private)
     config.inherit(parent, private)
     # Last, so that the pool has every object that the refs and the index name.
     pool.fill(parent)
-    return head
+    return head, too_large
 
 
 def copy_index(source: Repository, git_dir: bytes, name: bytes) -> bool:
@@ -110,22 +139,47 @@ def _write(path: bytes, data: bytes) -> None:
         file.write(data)
 
 
+def _is_small(path: bytes) -> bool:
+    files = size = 0
+    for found in (each.stat(follow_symlinks=False) for each in files_below(path)):
+        files, size = files + 1, size + (found.st_size if found.st_mode & 0o222 else 0)
+        if files > _MAX_FILES or size > _MAX_BYTES:
+            return False
+    return True
+
+
 def _copy(source: bytes, target: bytes, name: bytes) -> None:
+    """Copy a file or directory. Whatever is deleted meanwhile, or cannot be read, is left out."""
     old, new = os.fsdecode(source + b"/" + name), os.fsdecode(target + b"/" + name)
-    if os.path.isdir(old):
-        samples = shutil.ignore_patterns("*.sample")
-        shutil.copytree(old, new, symlinks=True, ignore=samples, dirs_exist_ok=True)
-    else:
-        with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, PermissionError):
+        if os.path.isdir(old):
+            os.makedirs(new, exist_ok=True)
+            for each in os.scandir(old):
+                if each.is_symlink() and not os.path.lexists(f"{new}/{each.name}"):
+                    os.symlink(os.readlink(each), f"{new}/{each.name}")
+                elif not each.is_symlink() and not each.name.endswith(".sample"):
+                    _copy(source, target, name + b"/" + os.fsencode(each.name))
+        elif os.path.isfile(old):
+            Path(new).unlink(missing_ok=True)
+            with suppress(OSError):
+                # Nothing writes to a read-only file, such as git-annex's, so a link will do.
+                if not os.stat(old).st_mode & 0o222:
+                    os.link(old, new)
+                    return
             shutil.copy2(old, new)
 
 
-def _relink_hooks(parent: Repository, private: Repository) -> None:
-    """Make symlinked hooks absolute: often they lead into the work tree, which is now elsewhere."""
-    hooks = private.git_dir + b"/hooks/"
-    for name in os.listdir(hooks):
-        if os.path.islink(hooks + name):
-            origin = os.path.realpath(parent.common_dir + b"/hooks")
-            target = os.path.normpath(os.path.join(origin, os.readlink(hooks + name)))
-            os.unlink(hooks + name)
-            os.symlink(config.relocated(target, parent, private), hooks + name)
+def _relocate_hooks(parent: Repository, private: Repository) -> None:
+    """Make hooks that name the parent, or are symlinks into it, do the same with the workspace."""
+    origin = os.path.realpath(parent.common_dir + b"/hooks")
+    for hook in os.scandir(private.git_dir + b"/hooks"):
+        if hook.is_symlink():
+            target = os.path.normpath(os.path.join(origin, os.readlink(hook)))
+            os.unlink(hook)
+            os.symlink(config.relocated(target, parent, private), hook)
+        elif hook.is_file():
+            text, mode = Path(os.fsdecode(hook)).read_bytes(), hook.stat().st_mode
+            if b"\0" not in text and (new := config.relocated(text, parent, private)) != text:
+                os.unlink(hook)
+                _write(hook.path, new)
+                os.chmod(hook, mode)

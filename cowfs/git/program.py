@@ -117,7 +117,9 @@ def create_bare(path: str, algorithm: str) -> None:
     for directory in ("objects/pack", "refs"):
         os.makedirs(f"{path}/{directory}", exist_ok=True)
     with open(f"{path}/config", "w") as config:
-        config.write(f"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {algorithm}\n")
+        # Some git libraries refuse every extension, even one that only names the default.
+        version = "0" if algorithm == "sha1" else f"1\n[extensions]\nobjectformat = {algorithm}"
+        config.write(f"[core]\nrepositoryformatversion = {version}\n")
     with open(f"{path}/HEAD", "w") as head:
         head.write("ref: refs/heads/main\n")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cowfs.errors import Refused
 from cowfs.git import program
 from cowfs.git.settings import Settings
-from cowfs.paths import show
+from cowfs.paths import show, within
 
 # What git leaves while an operation waits for the user: refs, which need not be files, and files.
 UNFINISHED_REFS = {b"MERGE_HEAD": "merge", b"CHERRY_PICK_HEAD": "cherry-pick", b"REVERT_HEAD": "revert"}
@@ -29,6 +29,8 @@ _NAMING_BRANCHES = (
     "rebase-apply/head-name",
     "BISECT_START",
 )
+# Checkouts of other users that a caller's own git accepts, as by `safe.directory` in its environment.
+TRUSTED: set[bytes] = set()
 _MARKED = re.compile(rb"\0([Ssh]) (\d+) (\w+) \d\t([^\0]*)")
 
 
@@ -78,7 +80,10 @@ class Repository:
         ceiling = {"GIT_CEILING_DIRECTORIES": os.fsdecode(os.path.dirname(work_tree))}
         questions = ["--show-object-format", "--path-format=absolute", "--git-dir", "--git-common-dir"]
         try:
-            answer = program.run(["-C", work_tree, "rev-parse", *questions], env=ceiling)
+            trust = {b"safe.directory": b"*"} if any(within(work_tree, top) for top in list(TRUSTED)) else {}
+            answer = program.run(
+                ["-C", work_tree, "rev-parse", *questions], env=ceiling | program.overriding(trust)
+            )
         except program.GitFailed as error:
             if "not a git repository" in error.cause or "invalid gitfile" in error.cause:
                 return None

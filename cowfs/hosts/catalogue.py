@@ -13,7 +13,7 @@ import platformdirs
 from cowfs.errors import Refused
 from cowfs.home import Home
 from cowfs.hosts.edits import Edit, Guidance, Hooks, Server, WritableRoots
-from cowfs.settings import COMMAND_FILES
+from cowfs.settings import COMMAND_FILES, fixed_mounts
 
 HOSTS = tuple(COMMAND_FILES)
 ISOLATING = HOSTS[:2]
@@ -75,7 +75,8 @@ def edits_for(host: str, home: Home, project: Path | None) -> list[Edit]:
             file = "settings.local.json" if project else "settings.json"
             return [hooks(file, "PostToolUseFailure", "WorktreeCreate", "WorktreeRemove")]
         case "codex":
-            return [hooks("hooks.json"), WritableRoots(own / "config.toml", [home.mounts, home.mailbox])]
+            writable = WritableRoots(own / "config.toml", [fixed_mounts(home), home.mailbox])
+            return [hooks("hooks.json"), writable]
         case "copilot":
             own, file = (project / ".github", "mcp.json") if project else (own, "mcp-config.json")
             entry = {"type": "local", **server, "tools": ["*"]}

@@ -18,6 +18,7 @@ from cowfs.hosts.catalogue import edits_for
 from cowfs.hosts.edits import Edit
 from cowfs.paths import show
 from cowfs.protocol.requests import ListUnpublished
+from cowfs.settings import fixed_mounts
 
 _MAX_BYTES = 4 << 20
 _BOM = "\ufeff"
@@ -66,7 +67,7 @@ def install(home: Home, host: str, project: Path | None) -> list[Path]:
                 _check_writable(edit.path)
     prepare(home)
     # A sandbox leaves out a writable directory that does not exist.
-    for directory in (home.installed, home.mounts, home.mailbox):
+    for directory in (home.installed, fixed_mounts(home), home.mailbox):
         os.makedirs(directory, exist_ok=True)
     record.changes |= {str(path): change for path, change in planned.items()}
     _write(_file(home, record), msgspec.json.encode(record).decode())

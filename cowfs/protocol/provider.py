@@ -23,6 +23,7 @@ class Serve(_Call, frozen=True):
     allow_other: bool
     tree: Entry
     segment: int
+    made_mount_point: bool = False
     version: int = VERSION
 
 

@@ -38,8 +38,11 @@ class Address(Struct, frozen=True):
     # Also set by mountd: whether the request came through a door or the mailbox.
     sandboxed: bool = False
 
+    # Those of the directories that lie in other users' checkouts, which the caller's git accepts.
+    trusted: tuple[Path, ...] = ()
+
     def __post_init__(self) -> None:
-        if not all(path.is_absolute() for path in (self.directory, *self.more_roots)):
+        if not all(path.is_absolute() for path in (self.directory, *self.more_roots, *self.trusted)):
             raise ValueError("a directory is an absolute path")
 
 
@@ -349,6 +352,10 @@ class Fsck(Request[results.Checked], frozen=True):
     waits = True
 
     repair: bool = False
+
+
+class GetKeeping(Request[tuple[int, int]], frozen=True):
+    waits = True
 
 
 class GetDaemon(Request[results.Daemon], frozen=True):

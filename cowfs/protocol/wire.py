@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
-from cowfs.errors import Conflicted, CowfsError, Damaged, DiskFull, Fault, Held, Refused
+from cowfs.errors import CannotMount, Conflicted, CowfsError, Damaged, DiskFull, Fault, Held, Refused
 from cowfs.protocol.results import Conflict
 
 T = TypeVar("T")
@@ -21,6 +21,7 @@ class Stopping(Fault):
 
 
 _KINDS: dict[str, type[CowfsError]] = {
+    "cannot mount": CannotMount,
     "refused": Refused,
     "stopping": Stopping,
     "full": DiskFull,

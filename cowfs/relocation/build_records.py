@@ -1,11 +1,10 @@
-"""What compilers and cargo noted of the parent's path. Left alone, it makes a stale build look fresh."""
+"""What cargo noted of the parent's path. Left alone, it makes a stale build look fresh."""
 
 import re
 from contextlib import suppress
 from functools import lru_cache
 
 from cowfs.paths import join
-from cowfs.relocation import spelling
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import Entry, Stored
 from cowfs.tree.trees import Trees
@@ -21,16 +20,6 @@ def _matches(contents: Contents, entry: Entry | None, pattern: bytes) -> bool:
 
 
 # Both remember their answer for a tree, so a later fork reads nothing again.
-
-
-@lru_cache(1 << 14)
-def dependency_files(
-    trees: Trees, contents: Contents, directory: Stored, old: tuple[bytes, ...]
-) -> list[bytes]:
-    """The .d files for make in `directory` that name one of the `old` paths."""
-    pattern = b"|".join(re.escape(spelling.make(path, b"") + b"/") for path in old)
-    children = trees.load(directory).items()
-    return [name for name, entry in children if name.endswith(b".d") and _matches(contents, entry, pattern)]
 
 
 @lru_cache(64)

@@ -1,41 +1,25 @@
-"""Rewriting the files that name the parent's path, and would make a workspace run the parent's code.
+"""Making a tree fit a new path: whatever names the old one is rewritten, or else left out.
 
 An entry retains its source id when its bytes are rewritten, so a relocated file counts as unchanged.
 """
 
+import os
 import re
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import quote_from_bytes
 
 from msgspec.structs import replace
 
-from cowfs.paths import Layout, join, located, mentions, moved, relative, show, split, within
+from cowfs.paths import Layout, is_plain, join, located, mentions, moved, show, split, within
 from cowfs.relocation import build_records, spelling
-from cowfs.relocation.spelling import Spelling
-from cowfs.tree.contents import Contents, Lost
+from cowfs.relocation.finding import Finder
+from cowfs.relocation.sharing import belongs_to_a_live_process, is_safe_to_share, private_copy
+from cowfs.tree.contents import CHUNK, Contents, Lost
 from cowfs.tree.entry import Entry, Stored
-from cowfs.tree.trees import Trees, is_anchored, is_build_directory
+from cowfs.tree.trees import Trees
 
-_MAX_SIZE = 512 << 10
 _MAX_SHEBANG = 127
-_IN_SOURCE_BUILD = (b"CMakeCache.txt", b"CMakeFiles", b"cmake_install.cmake", b"Makefile", b"build.ninja")
-
-
-_PACKAGES = b"lib*/*/site-packages/"
-# By the anchor in a directory: the files below that directory, and how each spells a path.
-_RULES: dict[bytes, list[tuple[bytes, Spelling]]] = {
-    b"pyvenv.cfg": [
-        (b"pyvenv.cfg", spelling.plain),
-        (b"bin/*", spelling.shell),
-        (_PACKAGES + b"*.pth", spelling.pth),
-        (_PACKAGES + b"*.egg-link", spelling.plain),
-        (_PACKAGES + b"_*.py", spelling.python),
-        (_PACKAGES + b"*.dist-info/direct_url.json", spelling.in_json),
-    ],
-    b".bin": [(b".bin/*", spelling.shell), (b".pnpm-workspace-state*.json", spelling.in_json)],
-}
 
 
 class Relocated(NamedTuple):
@@ -43,18 +27,53 @@ class Relocated(NamedTuple):
     warnings: list[str]
 
 
+class Origin(NamedTuple):
+    """Where a tree was."""
+
+    layout: Layout
+    is_a_root: bool
+
+
 def relocate(
-    trees: Trees, contents: Contents, tree: Entry, old: Layout, new: Layout, *, source_only: bool = False
+    trees: Trees,
+    contents: Contents,
+    tree: Entry,
+    origin: Origin,
+    new: Layout,
+    *,
+    source_only: bool = False,
+    is_shared: Callable[[bytes], object] | None = None,
 ) -> Relocated:
-    """Rewrite the files of `tree` that name its `old` paths, so that they name the `new` ones."""
+    """`tree` as it must be at `new`.
+
+    With `is_shared`, the tree is for a workspace, which must share nothing else with where it came from.
+    """
+    old = origin.layout
     if old in (new, {b"": b"/"}):
         return Relocated(tree, [])
     relocation = _Relocation(trees, contents, old, new)
-    for path, directory in trees.anchored(tree, source_only=source_only):
-        relocation.directory(path, directory)
-    edits = {
-        path: new for path, new in relocation.edits.items() if not source_only or (new and new.source_id)
-    }
+    finder = Finder(trees, contents, tuple(old.values()), origin.is_a_root, source_only)
+    for path, kind in finder.find(tree):
+        entry = trees.find(tree, path)
+        assert entry
+        with suppress(Lost, PermissionError):
+            if kind == "text":
+                relocation.rewrite(tree, path, entry, contents.whole(entry))
+            elif kind == "cache":
+                relocation.leave_out_a_cache(tree, path)
+            elif kind == "cargo":
+                relocation.leave_out_stale_crates(path, entry)
+            elif kind == "cmake":
+                relocation.warnings.append(
+                    f"the CMake build in {show(split(path)[0] or b'.')} is for its old path, and git does "
+                    "not ignore it: delete CMakeCache.txt and configure it again before you build"
+                )
+            elif kind == "symlink":
+                relocation.symlink(tree, path, entry, is_shared)
+            elif is_shared and belongs_to_a_live_process(contents, entry):
+                relocation.edits[path] = None
+                relocation.warnings.append(f"left out {show(path)}, which belongs to a running process")
+    edits = {p: new for p, new in relocation.edits.items() if not source_only or (new and new.source_id)}
     return Relocated(trees.edit(tree, edits), relocation.warnings)
 
 
@@ -62,117 +81,101 @@ class _Relocation:
     def __init__(self, trees: Trees, contents: Contents, old: Layout, new: Layout) -> None:
         self._trees = trees
         self._contents = contents
-        self._old = old
+        self._old, self._new = old, new
         self._moves = {path: new[prefix] for prefix, path in old.items()}
-        self._spelled = {
-            spelled: to
-            for path, to in self._moves.items()
-            for spelled in (path, quote_from_bytes(path).encode(), spelling.make(path, b""))
-        }
-        self._mentions = mentions(*self._spelled)
-        self._passed_over: list[bytes] = []
         self.edits: dict[bytes, Entry | None] = {}
         self.warnings: list[str] = []
 
-    def directory(self, path: bytes, directory: Entry) -> None:
-        children = self._trees.children(directory)
-        if any(within(path, top) for top in self._passed_over):
-            return
-        if path and is_build_directory(children) and not directory.source_id:
-            self._passed_over.append(path)
-            self.edits[path] = None
-            self.warnings.append(
-                f"left out the build directory {show(path)}, which names its old place; configure it again"
-            )
-            return
-        if b"CMakeCache.txt" in children:
-            self._in_source_build(path, directory)
-        assert isinstance(directory.content, Stored)
-        looked_up = self._trees, self._contents, directory.content, tuple(self._moves)
-        if b".fingerprint" in children and not directory.source_id:
-            stale = build_records.stale_fingerprints(*looked_up, located(self._old, path) or path)
-            self.edits |= {join(path, record): None for record in stale}
-            self._passed_over.append(path)
-            return
-        for name in build_records.dependency_files(*looked_up):
-            self._rewrite(join(path, name), children[name], spelling.make, directory, path)
-        for anchor in _RULES.keys() & children.keys():
-            for pattern, spell in _RULES[anchor]:
-                for file, entry in self._glob(path, directory, pattern.split(b"/")):
-                    self._rewrite(file, entry, spell, directory, path)
-        for name, entry in children.items():
-            if entry.is_symlink and is_anchored(entry):
-                self._symlink(join(path, name), entry)
+    def rewrite(self, top: Entry, path: bytes, entry: Entry, data: bytes) -> None:
+        if found := spelling.patterns_in(data, tuple(self._moves)):
+            data = self._rewritten(path, data, found)
+        self._store(path, entry, data)
+        directory, name = split(path)
+        if name.endswith(b".py"):
+            # Python would go on using the compiled copy of a file whose size and mtime are the same.
+            cache = join(directory, b"__pycache__")
+            for compiled, each in self._trees.children(self._trees.find(top, cache)).items():
+                if compiled.startswith(name[:-2]) and not each.source_id:
+                    self.edits[join(cache, compiled)] = None
 
-    def _in_source_build(self, path: bytes, directory: Entry) -> None:
-        children = self._trees.children(directory)
-        generated = [name for name in _IN_SOURCE_BUILD if name in children]
-        self.edits |= {join(path, name): None for name in generated if not children[name].source_id}
-        self._passed_over.append(join(path, b"CMakeFiles"))
-        self.warnings.append(
-            f"the CMake build in {show(path or b'.')} is for its old place: "
-            + ("delete CMakeCache.txt and " if children[b"CMakeCache.txt"].source_id else "")
-            + "configure it again before you build"
-        )
-
-    def _glob(self, path: bytes, directory: Entry, parts: list[bytes]) -> Iterator[tuple[bytes, Entry]]:
-        children = self._trees.children(directory)
-        names = (
-            [n for n in children if fnmatchcase(n, parts[0])]
-            if b"*" in parts[0]
-            else children.keys() & parts[:1]
-        )
-        for name in names:
-            if parts[1:]:
-                yield from self._glob(join(path, name), children[name], parts[1:])
-            elif children[name].is_file and children[name].size <= _MAX_SIZE:
-                yield join(path, name), children[name]
-
-    def _rewrite(self, path: bytes, entry: Entry, spell: Spelling, top: Entry, top_path: bytes) -> None:
-        try:
-            old = self._contents.whole(entry)
-        except (Lost, PermissionError):
-            return
-        if b"\0" in old or not self._mentions.search(old):
-            return
-        shebang, body = b"", old
-        line, _, rest = old.partition(b"\n")
-        if line.startswith(b"#!") and (
-            new := next((new for old, new in self._moves.items() if within(line[2:], old)), None)
-        ):
-            shebang, body = self._shebang(new, moved(line[2:], self._moves) or b""), rest
-        if shebang or path.endswith(b".py"):
-            spell = spelling.python
+    def _rewritten(self, path: bytes, data: bytes, found: list[bytes]) -> bytes:
+        spell, ways = spelling.for_file(path, data), spelling.spellings(tuple(self._moves))
+        shebang, (line, _, rest) = b"", data.partition(b"\n") if data.startswith(b"#!") else (b"", b"", b"")
+        for old, new in self._moves.items():
+            if line and within(line[2:], old):
+                shebang, data = _shebang(new, line[2:].removeprefix(old), b"python" in line), rest
 
         def spelled(match: re.Match[bytes]) -> bytes:
-            line = body[body.rfind(b"\n", 0, match.start()) + 1 : match.start()]
-            return spell(self._spelled[match[0]], line.removeprefix(b"'''exec' "))
+            old, way = ways[match[0]]
+            new = self._moves[old]
+            # Beside the root, the new path is the old one with a plain ending, which any format can take.
+            if new.startswith(old) and is_plain(ending := new.removeprefix(old)):
+                return match[0] + ending
+            if way is not spelling.plain or is_plain(new):
+                return way(new, b"")
+            before = data[data.rfind(b"\n", 0, match.start()) + 1 : match.start()]
+            return spell(new, before.removeprefix(b"'''exec' "))
 
-        data = shebang + self._mentions.sub(spelled, body)
-        self._replace(path, entry, Stored(self._contents.store.put(data)), len(data))
-        # Python would go on using the compiled copy of a finder whose size and mtime are the same.
-        directory, name = split(relative(path, top_path))
-        if name.endswith(b".py"):
-            compiled = [*directory.split(b"/"), b"__pycache__", name[:-2] + b"*.pyc"]
-            self.edits |= {
-                file: None for file, found in self._glob(top_path, top, compiled) if not found.source_id
-            }
+        return shebang + mentions(*found).sub(spelled, data)
 
-    def _shebang(self, new: bytes, command: bytes) -> bytes:
-        """The first lines of a script that `command` runs. That command lies in the directory `new`."""
-        if len(command) < _MAX_SHEBANG and not re.search(rb"\s", new):
-            return b"#!%s\n" % command
-        rest = command.removeprefix(new)
-        # The kernel cannot read such a shebang. To sh the next line is a command, and to Python a string.
-        return b"#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n" % (spelling.shell(new, b""), rest)
+    def leave_out_a_cache(self, top: Entry, path: bytes) -> None:
+        self.edits[path] = None
+        directory = split(split(path)[0])[0]
+        # Meson writes such files again only when it finds its build.ninja out of date.
+        if b"meson-private/" in path and (
+            ninja := self._trees.find(top, at := join(directory, b"build.ninja"))
+        ):
+            self.edits[at] = replace(self.edits.get(at) or ninja, mtime=10**9)
 
-    def _symlink(self, path: bytes, entry: Entry) -> None:
-        if target := moved(self._contents.whole(entry), self._moves):
-            self._replace(path, entry, target, len(target))
+    def leave_out_stale_crates(self, path: bytes, profile: Entry) -> None:
+        assert isinstance(profile.content, Stored)
+        where, olds = located(self._old, path) or path, tuple(self._moves)
+        stale = build_records.stale_fingerprints(self._trees, self._contents, profile.content, olds, where)
+        self.edits |= {join(path, record): None for record in stale if not profile.source_id}
+
+    def symlink(
+        self, top: Entry, path: bytes, entry: Entry, is_shared: Callable[[bytes], object] | None
+    ) -> None:
+        target = self._contents.whole(entry)
+        was, now = (
+            os.path.join(split(located(each, path) or b"/")[0], target) for each in (self._old, self._new)
+        )
+        inside = moved(target, self._moves)
+        if not inside and not entry.source_id:
+            inside = moved(os.path.normpath(was), self._moves) or moved(os.path.realpath(was), self._moves)
+        if inside:
+            self._replace(path, entry, inside, len(inside))
             if entry.source_id:
                 self.warnings.append(
                     f"the symlink {show(path)} now points into the workspace; do not commit that"
                 )
+        elif entry.source_id or not is_shared:
+            return
+        elif is_shared(path) or is_safe_to_share(path, was):
+            if os.path.normpath(was) != os.path.normpath(now):
+                self._replace(path, entry, os.path.normpath(was), len(os.path.normpath(was)))
+        elif copy := private_copy(was, entry):
+            self.rewrite(top, path, *copy) if b"\0" not in copy[1] else self._store(path, *copy)
+        else:
+            self.edits[path] = None
+            self.warnings.append(
+                f"left out the symlink {show(path)}, through which it would write to "
+                f"{show(os.path.normpath(was))}; to share that, list it under `shared` in .cowfs.toml"
+            )
+
+    def _store(self, path: bytes, entry: Entry, data: bytes) -> None:
+        chunks = (data[at : at + CHUNK] for at in range(0, len(data), CHUNK))
+        self._replace(path, entry, Stored(self._contents.store.put_chunks(chunks)), len(data))
 
     def _replace(self, path: bytes, entry: Entry, content: bytes | Stored, size: int) -> None:
-        self.edits[path] = replace(entry, content=content, size=size, link=0, nlink=1)
+        # Whichever of the two comes first, a build.ninja retains the time that `leave_out_a_cache` gave it.
+        mtime = (self.edits.get(path) or entry).mtime
+        self.edits[path] = replace(entry, content=content, size=size, mtime=mtime, link=0, nlink=1)
+
+
+def _shebang(new: bytes, rest: bytes, is_python: bool) -> bytes:
+    """The first lines of a script whose interpreter is at `new` followed by `rest`."""
+    if not is_python or (len(new + rest) < _MAX_SHEBANG and not re.search(rb"\s", new)):
+        return b"#!%s%s\n" % (new, rest)
+    # The kernel cannot read such a line. To sh the next line is a command, and to Python a string.
+    return b"#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n" % (spelling.shell(new, b""), rest)

@@ -3,21 +3,25 @@
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import NamedTuple
 
 import psutil
 
-from cowfs.store.store import Table, Write
+from cowfs.paths import is_a_dependency
+from cowfs.store.store import SMALL, Table, Write
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import InRoot
 
 _MAX_BUDGET = 8 << 30
+# How much a fork keeps before it returns.
+_FORK_FILES, _FORK_BYTES = 100_000, 2 << 30
 _LOOSE_SIZE = 256 << 10
 _LOOSE_COUNT = 100
 _BATCH_FILES = 500
 _BATCH_BYTES = 32 << 20
-_DEPENDENCIES = frozenset(b"node_modules .venv venv site-packages vendor .yarn .tox deps Pods".split())
 
 
 @contextmanager
@@ -62,6 +66,8 @@ class Keeper:
         self._doubted: set[bytes] = set()
         self._lock = threading.Lock()
         self._batch_lock = threading.Lock()
+        # For a fork that is keeping files: the bytes done, and the bytes in all.
+        self.progress = (0, 0)
 
     def offer(self, offers: Iterable[Offer]) -> None:
         for offer in offers:
@@ -95,19 +101,58 @@ class Keeper:
         self._sources = {}
         return all(writes)
 
-    def begin(self) -> list[Write]:
-        """Keep the small loose files now, and queue the rest. The caller commits what this returns."""
+    def begin(self, room: int, budget: int | None = None) -> list[bytes]:
+        """Keep the newly offered files, as far as `room` bytes and the `budget` go, and queue the rest.
+
+        A few small files, such as `.env`, are kept even with no room. Returns the paths of the files that
+        changed before they could be kept.
+        """
         offered, self._offered = self._offered, {}
+        if not offered:
+            return []
         small = [content for content, _, loose in offered.values() if loose and content.size <= _LOOSE_SIZE]
         small.sort(key=lambda content: (b"/.env" not in b"/" + content.path, content.path.count(b"/")))
-        if offered:
+        now, later = {content.path: content for content in small[:_LOOSE_COUNT]}, {}
+        with self._batch_lock:
+            total, room = self._total(), min(room, _FORK_BYTES)
+            room = room if budget is None else min(room, budget - total)
+            for content in sorted((offer.content for offer in offered.values()), key=self._rank):
+                if len(now) < _FORK_FILES and content.size <= room:
+                    now[content.path], room = content, room - content.size
+                elif content.path not in now:
+                    later[content.path] = content
             with self._lock:
-                waiting = {content.path: content for content in (*self._over_budget, *self._queue)}
+                earlier = (each for each in (*self._over_budget, *self._queue) if each.path not in offered)
+                self._queue = sorted((*earlier, *later.values()), key=self._rank, reverse=True)
                 self._over_budget = []
-                waiting.update((path, offer.content) for path, offer in offered.items())
-                self._queue = sorted(waiting.values(), key=self._rank, reverse=True)
-        at_risk = [content for content in small if self._contents.at_risk(content)]
-        return [write for content in at_risk[:_LOOSE_COUNT] if (write := self._keep(content))]
+            try:
+                return self._keep_now(list(filter(self._contents.at_risk, now.values())), total)
+            except BaseException:
+                self._offered = offered
+                raise
+            finally:
+                self.progress = (0, 0)
+
+    def _keep_now(self, contents: list[InRoot], total: int) -> list[bytes]:
+        done, size, writes, changed = 0, sum(content.size for content in contents), [], []
+        # Threads pay only for large files, whose hashing and writing need no GIL.
+        with ThreadPoolExecutor(2) as threads:
+            small, large = ([c for c in contents if (c.size > SMALL) == wanted] for wanted in (False, True))
+            results = chain(map(self._keep, small), threads.map(self._keep, large))
+            for content, write in zip(small + large, results, strict=True):
+                writes.append(write) if write else changed.append(content.path)
+                self.progress = (done := done + content.size), size
+        if writes:
+            self._contents.store.commit([*writes, (Table.KEPT, self._total_key, b"%d" % (total + size))])
+        return changed
+
+    def unkept(self) -> list[InRoot]:
+        """The files that are still waiting to be kept, or that are beyond the budget."""
+        with self._lock:
+            return self._queue + self._over_budget
+
+    def _total(self) -> int:
+        return int(self._contents.store.record(Table.KEPT, self._total_key) or 0)
 
     def keep_some(self, budget: int | None) -> bool:
         """Keep one batch of files; False once none is left. A `budget` of None is unlimited."""
@@ -120,7 +165,7 @@ class Keeper:
                     self._over_budget = []
             writes: list[Write] = []
             size = looked_at = 0
-            total = int(self._contents.store.record(Table.KEPT, self._total_key) or 0)
+            total = self._total()
             while size < _BATCH_BYTES and looked_at < _BATCH_FILES and (content := self._next()):
                 looked_at += 1
                 if not self._contents.at_risk(content):
@@ -146,5 +191,5 @@ class Keeper:
 
     def _rank(self, content: InRoot) -> tuple[bool, bool, bool]:
         """The order of keeping: source files, dependencies, build output; within each, small ones first."""
-        dependency = not _DEPENDENCIES.isdisjoint(content.path.split(b"/"))
+        dependency = is_a_dependency(content.path)
         return content.path not in self._sources, not dependency, content.size > _LOOSE_SIZE

@@ -1,6 +1,5 @@
 """A root's present tree, at the cost of what changed since the last look."""
 
-import fnmatch
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,7 @@ from cowfs.root.links import other_names
 from cowfs.root.scan import Scan, Surroundings
 from cowfs.root.sources import SourceFiles
 from cowfs.root.watcher import Marks
+from cowfs.settings import path_patterns
 from cowfs.system.linux import directory_identity
 from cowfs.system.mappings import shared_mappings
 from cowfs.tree.entry import Entry
@@ -31,6 +31,8 @@ class Reader:
         self.unsettled = set(unsettled)
         self._identity: tuple[int, int] | None = None
         self._exclude: Sequence[str] = ()
+        # Ignored files that change too often to be kept after a scan, so that the next scan stores them.
+        self.restless: set[bytes] = set()
         self._began = 0
         self.walks = 0
         self.sources = SourceFiles(root.path, root.watcher)
@@ -39,8 +41,7 @@ class Reader:
     @property
     def exclude(self) -> re.Pattern[bytes] | None:
         """The pattern of the paths that the last scan excluded."""
-        patterns = [fnmatch.translate(os.path.normpath(pattern).strip("/")) for pattern in self._exclude]
-        return re.compile(os.fsencode("|".join(patterns))) if patterns else None
+        return path_patterns(self._exclude)
 
     def scan(
         self, exclude: Sequence[str] = (), suspects: Iterable[bytes] = (), *, lazy: bool = False
@@ -78,7 +79,7 @@ class Reader:
             else:
                 del self.root.checkouts[prefix]
                 marks.at(prefix).whole = True
-        mapped = self._mapped()
+        mapped, self.restless = self._mapped() | self.restless, set()
         for path in mapped | self.unsettled:
             marks.at(path).written = True
         at_risk = self.root.contents.at_risk

@@ -150,6 +150,13 @@ def make_durable(directory: str | bytes, paths: Collection[str] | Collection[byt
         os.fsync(top)
 
 
+def files_below(directory: bytes) -> Iterator[os.DirEntry[bytes]]:
+    """Everything but directories, at any depth. No symlink's target is looked at."""
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        for each in list(os.scandir(directory)):
+            yield from files_below(each.path) if each.is_dir(follow_symlinks=False) else [each]
+
+
 def disk_use(path: str, *, own_only: bool = False) -> int:
     """The bytes on disk at and below `path`. With `own_only`, files with another name do not count."""
     total, stack, seen = 0, [path], set()

@@ -6,7 +6,7 @@ import socket
 import subprocess
 from contextlib import suppress
 
-from cowfs.errors import Refused
+from cowfs.errors import CannotMount, Refused
 from cowfs.paths import show
 from cowfs.system.linux import mounts
 
@@ -47,7 +47,7 @@ def mount(path: bytes, *, allow_other: bool) -> int:
             )
         _, fds, _, _ = socket.recv_fds(ours, 1, 1)
     if not fds:
-        raise Refused(
+        raise CannotMount(
             f"cannot mount at {show(path)}: {show(b' '.join(result.stderr.split()))}",
             "add `user_allow_other` to /etc/fuse.conf, or do without allow_other"
             if b"allow_other" in result.stderr

@@ -15,7 +15,7 @@ from cowfs.tree.entry import STAND_IN_LENGTH, Entry, Stored, Tree
 decode_tree = msgspec.msgpack.Decoder(Tree).decode
 _encode = msgspec.msgpack.encode
 _CACHED = 512
-_ANCHORS = frozenset((b".git", b"pyvenv.cfg", b".bin", b"CMakeCache.txt", b"meson-private", b".fingerprint"))
+_ANCHORS = frozenset((b".git", b"pyvenv.cfg", b".bin", b"CMakeCache.txt"))
 
 
 def is_anchored(entry: Entry) -> bool:
@@ -52,7 +52,7 @@ def seal(directory: Entry, tree: Tree) -> tuple[Entry, bytes]:
             directories += 1
         if source_id:
             sources.append((name, 0 if is_dir else mode & ~0o7000, source_id))
-        elif name.endswith(b".d"):
+        if name.endswith(b".pid"):
             anchored = True
         if entry.has_ignored or (len(source_id) <= STAND_IN_LENGTH and not is_dir):
             has_ignored = True

@@ -167,7 +167,12 @@ class Supervisor:
 
     async def _attach(self, workspace: Workspace) -> None:
         order = calls.Serve(
-            workspace.id, workspace.path, workspace.allow_other, workspace.tree, workspace.segment
+            workspace.id,
+            workspace.path,
+            workspace.allow_other,
+            workspace.tree,
+            workspace.segment,
+            workspace.made_mount_point,
         )
         stream = await streams.connect(self.home.provider_socket(workspace.id))
         try:

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from cowfs.errors import Refused
-from cowfs.execution.entering import SHELLS_OWN, moved_variables
+from cowfs.execution.entering import SHELLS_OWN, exports, moved_variables
+from cowfs.execution.environments import editable_paths
 from cowfs.home import Home
 from mountd.hosts.codex_calls import Escapes, Fence
 from mountd.hosts.events import Event
 from mountd.hosts.host import Host
 from mountd.state.calls import in_thread
 from mountd.state.records import Workspace
-from mountd.state.sessions import Sessions
 from mountd.workspaces.entering import covers, script_of
 
 # No event comes for a patch that fails, or for a long command that nobody polls.
@@ -25,7 +25,6 @@ _SECONDS = {"apply_patch": 30, "Bash": 600}
 @dataclass
 class Codex(Host):
     home: Home
-    sessions: Sessions
 
     async def handle_own(self, event: Event) -> str | None:
         # A subagent's session is part of its parent's.
@@ -40,7 +39,9 @@ class Codex(Host):
             raise Refused("the workspace of its parent is gone", "start another subagent")
         name = "agent-" + re.sub(r"[^A-Za-z0-9]", "", agent)[-8:]
         place = parent or await self.addresses.find(event.address, forking=True)
-        workspace = await self.lifecycle.isolate(event, agent, name, place)
+        workspace = await self.lifecycle.isolate(
+            event, agent, name, place, not_beside="Codex's sandbox can write only there"
+        )
         # Only now, since a fork that finds git at work is tried again.
         if spawner in waiting:
             waiting.remove(spawner)
@@ -84,9 +85,19 @@ class Codex(Host):
         fence = Fence(os.fsdecode(workspace.path), moves, others, event.env)
 
         lines = []
-        if moved_variables(event.env, moves).keys() - set(SHELLS_OWN):
+        if (moved := moved_variables(event.env, moves)).keys() - set(SHELLS_OWN):
             # Literal words only: with a variable here, the user's rules would no longer match the command.
             lines.append(f". {shlex.quote(script_of(self.home, workspace.path))} || exit 97")
+        if paths := await in_thread(editable_paths, event.env, moves):
+            lines.append(
+                exports(
+                    {
+                        "PYTHONPATH": ":".join(
+                            filter(None, [*paths, moved.get("PYTHONPATH", event.env.get("PYTHONPATH"))])
+                        )
+                    }
+                )
+            )
 
         def rewrite() -> str:
             start = fence.directory(event.payload.cwd)

@@ -33,6 +33,8 @@ class Event(NamedTuple):
     owner: Owner
     env: dict[str, str]
     cowfs: str
+    # The directory is in another user's checkout, which git accepts in the host's environment.
+    is_trusted: bool = False
 
     @property
     def session(self) -> str:
@@ -40,7 +42,8 @@ class Event(NamedTuple):
 
     @property
     def address(self) -> Address:
-        return Address(Path(os.path.realpath(self.payload.cwd)))
+        directory = Path(os.path.realpath(self.payload.cwd))
+        return Address(directory, trusted=(directory,) if self.is_trusted else ())
 
     @property
     def input(self) -> dict[str, Any]:

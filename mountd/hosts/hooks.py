@@ -12,12 +12,14 @@ import msgspec
 import psutil
 import trio
 
+from cowfs.discovery import is_trusted
 from cowfs.errors import Refused
 from cowfs.hosts.hook import failure
 from cowfs.protocol import streams
 from mountd.hosts.events import Event, Payload
 from mountd.hosts.host import Host
 from mountd.repositories.rest import CALLER, once_git_rests
+from mountd.state.calls import in_thread
 from mountd.state.locks import Locks
 from mountd.state.owners import Owner, owner_of
 
@@ -41,6 +43,9 @@ async def answer_hook(hosts: Mapping[str, Host], locks: Locks, stream: trio.Sock
         try:
             event = _event(pid, fields, payload)
             CALLER.set(pid)
+            if event and event.name in ("SessionStart", "WorktreeCreate", "SubagentStart"):
+                directory = os.fsencode(event.address.directory)
+                event = event._replace(is_trusted=await in_thread(is_trusted, directory, event.env))
             code, text = 0, await once_git_rests(partial(_handle, hosts, locks, event)) if event else b""
         except Exception as error:
             known = streams.explain(error)

@@ -10,12 +10,14 @@ from mountd.hosts.lifecycle import Lifecycle
 from mountd.state.addresses import Addresses
 from mountd.state.lineage import Lineage
 from mountd.state.records import Workspace
+from mountd.state.sessions import Sessions
 
 
 @dataclass
 class Host(ABC):
     lineage: Lineage
     addresses: Addresses
+    sessions: Sessions
     lifecycle: Lifecycle
 
     async def handle(self, event: Event) -> str:
@@ -32,7 +34,8 @@ class Host(ABC):
                 return event.context(await lifecycle.start_session(event))
             case "SubagentStart" if agent and (workspace := await self.subagent_started(event, agent)):
                 parent = self.lineage.place(workspace.parent)
-                return event.context(telling.guidance_for_a_subagent(event, workspace, parent))
+                warnings = self.sessions.fork_warnings.pop(workspace.id, [])
+                return event.context(telling.guidance_for_a_subagent(event, workspace, parent, warnings))
             case "PreToolUse":
                 return await self.before_a_call(event)
             case "PostToolUse" | "PostToolUseFailure":

@@ -140,7 +140,9 @@ class Lifecycle:
             )
             await self.trash.discard(workspace, automatic=True)
 
-    async def isolate(self, event: Event, agent: str | None, name: str, parent: Place) -> Workspace:
+    async def isolate(
+        self, event: Event, agent: str | None, name: str, parent: Place, *, not_beside: str | None = None
+    ) -> Workspace:
         """The agent's workspace, mounted. The first call for an agent forks it from `parent`."""
         if (session := self.sessions.get(event.session)) is None or not session.is_live:
             await self._register(event, parent.root)
@@ -152,8 +154,9 @@ class Lifecycle:
             name = f"{name[:55]}-{os.urandom(2).hex()}" if namesake else name
             request, warnings = Fork(event.address, name, follow=agent is not None), list[str]()
             workspace = await self.forker.fork(
-                parent, request, warnings, agent=HostAgent(event.session, agent)
+                parent, request, warnings, agent=HostAgent(event.session, agent), not_beside=not_beside
             )
+            self.sessions.fork_warnings[workspace.id] = warnings
             await in_thread(write_script, self.home, self.lineage, workspace)
             self.followers.start(workspace)
             return workspace

@@ -28,13 +28,14 @@ def left_over(event: Event, workspaces: list[Workspace]) -> str:
     return f"\nThese workspaces have unpublished work: {names}{more}. Tell the user." if names else ""
 
 
-def guidance_for_a_subagent(event: Event, workspace: Workspace, parent: Place) -> str:
+def guidance_for_a_subagent(event: Event, workspace: Workspace, parent: Place, warnings: list[str]) -> str:
     original = show(parent.path)
     text = (
         f"You work in {show(workspace.path)}, a private copy of {original} with its dependencies. "
         "Use relative paths, and leave the original alone. You need not commit: your parent publishes your "
         "changes when you are done, and its own changes may arrive between your tool calls. "
     )
+    text += "".join(f"About your copy: {warning}. " for warning in warnings[:_LINES])
     if event.host == "claude-code":
         text += f"Run final tests as `{event.cowfs} exec {workspace.name} -- CMD`, so that it sees them. "
     return (

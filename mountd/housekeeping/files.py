@@ -8,7 +8,7 @@ from contextlib import suppress
 from cowfs.git.repacking import repack
 from cowfs.home import Home
 from cowfs.overlay.needs import Needs, hollow_out
-from cowfs.paths import join, within
+from cowfs.paths import join, relative, within
 from cowfs.protocol.results import Collected
 from cowfs.system import mounting
 from cowfs.system.linux import disk_use, mounts
@@ -99,12 +99,15 @@ def dead_mounts(home: Home, lineage: Lineage, dry_run: bool) -> Collected:
     if not dry_run:
         for path in dead:
             mounting.unmount(path, even_if_busy=True)
-        for project in os.listdir(home.mounts):
-            inside = join(top, os.fsencode(project))
+        # The workspaces of format 1 lie one level further down.
+        for project in (path for path in os.listdir(top) if join(top, path) not in known):
+            inside = join(top, project)
             here = [os.fsdecode(os.path.basename(path)) for path in known if within(path, inside)]
             with suppress(NotADirectoryError):
-                remove_empty_directories(f"{home.mounts}/{project}", here)
-        remove_empty_directories(home.mounts, ())
+                remove_empty_directories(os.fsdecode(inside), here)
+        remove_empty_directories(
+            home.mounts, [os.fsdecode(relative(p, top)) for p in known if within(p, top)]
+        )
     return Collected("dead mounts", len(dead), 0)
 
 

@@ -8,10 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from cowfs.git.private import POOL
 from cowfs.home import Home
-from cowfs.paths import show
+from cowfs.paths import moved, show
 from cowfs.store.store import Store
-from cowfs.system.linux import check, libc, opened
+from cowfs.system.linux import check, files_below, libc, opened
 from mountd.state import record_copies
 from mountd.state.records import Workspace
 
@@ -56,7 +57,8 @@ def where_the_commits_are(aside: Home, id: str) -> list[str]:
     copy = record_copies.read(aside, id)
     name = copy.name if isinstance(copy, Workspace) else id
     refs = [f"{source}:refs/rescued/{name}/{source.removeprefix('refs/')}" for source in ("refs/*", "HEAD")]
-    heads = sorted(glob.glob(f"{glob.escape(aside.private_git(id))}/*/HEAD"))
+    area = glob.escape(aside.private_git(id))
+    heads = sorted(glob.glob(f"{area}/*/HEAD") + glob.glob(f"{area}/tops/*/.git/HEAD", include_hidden=True))
     commands = (shlex.join(["git", "fetch", show(os.path.dirname(head)), *refs]) for head in heads)
     return [f"the commits of {name} are safe: run `{command}` in the checkout" for command in commands]
 
@@ -68,10 +70,16 @@ def _new_place(home: Home) -> Home:
 
 def _finish(home: Home, aside: Home) -> None:
     """Point the copy's repositories at the copy's own pools, which gc cannot take, and sync it all."""
-    for file in Path(aside.workspaces).glob("*/git/**/objects/info/alternates"):
-        text = file.read_bytes().replace(os.fsencode(home.pools("")), os.fsencode(aside.pools("")))
-        # Replace the file, since it is a hard link to one in a repository that is in use.
-        file.unlink()
-        file.write_bytes(text)
+    moves = {os.fsencode(home.pools("")): os.fsencode(aside.pools(""))}
+    for each in files_below(os.fsencode(aside.workspaces)):
+        if each.name == POOL and each.is_symlink():
+            target = os.readlink(each)
+            os.unlink(each)
+            os.symlink(moved(target, moves) or target, each)
+        elif each.path.endswith(b"/objects/info/alternates"):
+            text = (file := Path(os.fsdecode(each))).read_bytes()
+            # Replace the file, since it is a hard link to one in a repository that is in use.
+            file.unlink()
+            file.write_bytes(moved(text, moves) or text)
     with opened(aside.path) as fd:
         check(libc.syncfs(fd))

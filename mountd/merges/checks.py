@@ -9,7 +9,7 @@ from cowfs.apply.applier import Moved
 from cowfs.errors import Conflicted, Refused
 from cowfs.merge.plan import Plan
 from cowfs.paths import Layout, abridged, located, show
-from cowfs.relocation.rewriting import relocate
+from cowfs.relocation.rewriting import Origin, relocate
 from cowfs.system.linux import PATH_MAX
 from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
@@ -19,6 +19,7 @@ from mountd.state.calls import in_thread
 from mountd.state.lineage import Lineage
 from mountd.state.records import Place, Root, Workspace, label_of
 from mountd.workspaces import reporting
+from mountd.workspaces.starting import shared_links
 
 T = TypeVar("T")
 
@@ -43,10 +44,10 @@ async def as_seen_from(
     differs: Differs, tree: Entry, origin: Layout, target: Place, *, ignored: bool = False
 ) -> Entry:
     """Relocate a tree for `target`, so that a symlink or script that a merge carries does not lead back."""
-    move = partial(
-        relocate, differs.trees, differs.contents, tree, origin, target.layout, source_only=not ignored
-    )
-    return (await in_thread(move)).tree
+    root = differs.lineage.root_of(target)
+    is_shared = shared_links(root) if ignored and isinstance(target, Workspace) else None
+    move = partial(relocate, differs.trees, differs.contents, tree, Origin(origin, origin == root.layout))
+    return (await in_thread(move, target.layout, source_only=not ignored, is_shared=is_shared)).tree
 
 
 def check_obstacles(plan: Plan, target: Place, action: str) -> None:

@@ -94,7 +94,7 @@ class GitRebaser:
             if (prefix in made_by_plan or ((found := self.trees.find(child.tree, prefix)) and found.is_dir))
             and self.trees.find(child.tree, join(prefix, b".git")) is None
         ]
-        made = self.repositories.create(child.id, child.root, child.path, parents, gained, child.tree)
+        made = self.repositories.create(child, parents, gained)
         for top in child.top_repositories if gained else ():
             if top.prefix in parents:
                 config.inherit_submodules(parents[top.prefix], self.repositories.private(child, top))

@@ -1,5 +1,5 @@
 from cowfs.paths import show, within
-from cowfs.protocol.requests import Fork
+from cowfs.protocol.requests import Fork, GetKeeping
 from cowfs.protocol.results import Forked
 from mountd.context import Context
 from mountd.state.records import Root
@@ -8,7 +8,9 @@ from mountd.state.records import Root
 async def fork(ctx: Context, request: Fork) -> Forked:
     parent = await ctx.addresses.find(request.address, forking=True)
     warnings = ["its mount is not visible in this sandbox"] if request.address.confined else []
-    workspace = await ctx.forker.fork(parent, request, warnings)
+    by_mailbox = request.address.sandboxed and not request.address.confined
+    not_beside = "this sandbox can write only there" if by_mailbox else None
+    workspace = await ctx.forker.fork(parent, request, warnings, not_beside=not_beside)
     ctx.followers.start(workspace)
     if isinstance(parent, Root) and not workspace.repositories and not request.address.is_root:
         in_use = ctx.lineage.in_use() - {parent.id}
@@ -16,3 +18,7 @@ async def fork(ctx: Context, request: Fork) -> Forked:
             if other.id in in_use and not other.several and within(parent.path, other.path):
                 warnings.append(f"forked only this directory, as a root of its own, not {show(other.path)}")
     return ctx.forker.describe(workspace, warnings)
+
+
+async def keeping(ctx: Context, request: GetKeeping) -> tuple[int, int]:
+    return ctx.roots.progress()

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from cowfs.errors import Refused
+from cowfs.git.private import POOL
 from cowfs.home import Home
 from cowfs.paths import show, within
 from cowfs.system import landlock
+from cowfs.system.linux import files_below
 from mountd.state.records import Place, Workspace
 
 T = TypeVar("T")
@@ -46,7 +48,15 @@ def _links_out(home: Home, workspace: Workspace) -> Iterator[bytes]:
     inside = os.path.realpath(area)
     # Hooks are often links, and cowfs neither runs nor writes them.
     hooks = {record.git_dir + b"/hooks" for record in workspace.repositories}
-    for directory, directories, files in os.walk(area):
-        for path in (directory + b"/" + name for name in (*directories, *files) if directory not in hooks):
-            if os.path.islink(path) and (os.path.isdir(path) or not within(os.path.realpath(path), inside)):
-                yield path
+    # Nor does it follow the links that show the project beside a git directory.
+    passed_over = hooks | {
+        os.path.dirname(r.git_dir) for r in workspace.repositories if r.git_dir.endswith(b"/.git")
+    }
+    pools = os.path.realpath(os.fsencode(home.pools(workspace.root)))
+    for each in (each for each in files_below(area) if each.is_symlink()):
+        if each.name != b".git" and os.path.dirname(each.path) in passed_over:
+            continue
+        target = os.path.realpath(each.path)
+        is_the_pool = each.name == POOL and os.path.dirname(target) == pools
+        if not is_the_pool and (os.path.isdir(target) or not within(target, inside)):
+            yield each.path

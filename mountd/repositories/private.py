@@ -2,19 +2,21 @@
 
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass
-from stat import S_IFREG
+from stat import S_IFLNK, S_IFREG
 from typing import NamedTuple
 
 from blake3 import blake3
 
 from cowfs.git import private
+from cowfs.git.mirror import mirror
 from cowfs.git.program import GitFailed
 from cowfs.git.repository import Repository
 from cowfs.git.settings import Excludes
 from cowfs.home import Home
-from cowfs.paths import Layout, is_reserved, join, within
-from cowfs.system.linux import make_durable
+from cowfs.paths import Layout, is_reserved, join, show, within
+from cowfs.system.linux import files_below, make_durable
 from cowfs.tree.contents import Contents, Lost
 from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
@@ -29,8 +31,9 @@ _MAX_GIT_FILE = 8192
 
 class Made(NamedTuple):
     repositories: list[PrivateRepository]
-    # The .git files that lead to them.
+    # The .git symlinks and files that lead to them.
     files: dict[bytes, Entry | None]
+    warnings: list[str]
 
 
 class _Known:
@@ -41,6 +44,7 @@ class _Known:
         self.stamp: object = None
         self.captured: object = None
         self.status: IndexStatus | None = None
+        self.shown: set[bytes] | None = None
 
 
 @dataclass
@@ -102,11 +106,11 @@ class Repositories:
         return self._known[key]
 
     def git_files(self, tree: Entry) -> dict[bytes, bytes]:
-        """What each .git file of `tree` points to, by its directory."""
+        """What each .git file or symlink of `tree` points to, by its directory."""
         found = {}
         for prefix, directory in self.trees.anchored(tree):
             entry = self.trees.children(directory).get(b".git")
-            if entry and entry.is_file and entry.size <= _MAX_GIT_FILE:
+            if entry and entry.can_be_source and entry.size <= _MAX_GIT_FILE:
                 try:
                     found[prefix] = self.contents.whole(entry).removeprefix(b"gitdir: ").rstrip(b"\r\n")
                 except (Lost, PermissionError):
@@ -133,46 +137,58 @@ class Repositories:
                 found[prefix] = repository
         return found
 
-    def create(
-        self,
-        id: str,
-        root: str,
-        mount: bytes,
-        parents: dict[bytes, Repository],
-        wanted: list[bytes],
-        owner: Entry,
-    ) -> Made:
-        """Make a private repository from each of the `wanted` repositories of a parent."""
-        made = Made([], {})
+    def create(self, workspace: Workspace, parents: dict[bytes, Repository], wanted: list[bytes]) -> Made:
+        """Make a private repository from each of the `wanted` repositories of a workspace's parent."""
+        made, now = Made([], {}, []), time.time_ns()
         for prefix in sorted(wanted):
-            parent, git_dir = parents[prefix], self._git_dir(id, prefix, parents)
+            parent, git_dir = parents[prefix], self._git_dir(workspace, prefix, parents)
             if os.path.exists(git_dir + b"/HEAD"):
                 git_dir += b"-" + os.urandom(4).hex().encode()
-            repository = Repository.private(join(mount, prefix), git_dir, parent.algorithm)
-            head = private.create(parent, repository, self.contents.pool(root, parent.algorithm))
+            repository = Repository.private(join(workspace.path, prefix), git_dir, parent.algorithm)
+            pool = self.contents.pool(workspace.root, parent.algorithm)
+            head, too_large = private.create(parent, repository, pool)
             made.repositories.append(PrivateRepository(prefix, git_dir, parent.algorithm, head))
-            text, now = b"gitdir: %s\n" % git_dir, time.time_ns()
-            made.files[join(prefix, b".git")] = Entry(
-                S_IFREG | 0o644, len(text), now, now, now, owner.uid, owner.gid, now, 1, text
+            made.warnings.extend(f"left out {show(path)}, which is too large to copy" for path in too_large)
+            # Many tools take only a directory for a repository. A submodule has a file in the checkout too.
+            is_a_top = prefix in workspace.layout
+            mode, text = (
+                (S_IFLNK | 0o777, git_dir) if is_a_top else (S_IFREG | 0o644, b"gitdir: %s\n" % git_dir)
             )
+            entry = Entry(mode, len(text), now, now, now, os.geteuid(), os.getegid(), now, 1, text)
+            made.files[join(prefix, b".git")], now = entry, now + 1
         return made
 
-    def _git_dir(self, id: str, prefix: bytes, parents: dict[bytes, Repository]) -> bytes:
+    def show_the_project(self, workspace: Workspace) -> None:
+        """Let whatever starts from the real path of a workspace's git directory find the project."""
+        for record in workspace.top_repositories:
+            known = self._know(workspace, record)
+            names = self.trees.children(self.trees.find(workspace.tree, record.prefix)).keys() - {b".git"}
+            if known.shown != names and os.path.basename(record.git_dir) == b".git":
+                with suppress(OSError):
+                    mirror(known.repository, names)
+                    known.shown = names
+
+    def _git_dir(self, workspace: Workspace, prefix: bytes, parents: dict[bytes, Repository]) -> bytes:
         """The git directory for a new repository. A submodule's goes where `git submodule` expects it."""
-        area = os.fsencode(self.home.private_git(id))
-        if not prefix:
-            return area + b"/top"
+        area = os.fsencode(self.home.private_git(workspace.id))
+        if path := self.lineage.root_of(workspace).layout.get(prefix):
+            return b"%s/tops/%s/.git" % (area, os.path.basename(path) or b"root")
+        known = {record.prefix: record.git_dir for record in workspace.repositories}
         for above in {b"", prefix.partition(b"/")[0]} & parents.keys() - {prefix}:
             if within(parents[prefix].git_dir, parents[above].git_dir + b"/modules"):
                 inner = parents[prefix].git_dir[len(parents[above].git_dir) :]
-                git_dir = self._git_dir(id, above, parents) + inner
+                git_dir = (known.get(above) or self._git_dir(workspace, above, parents)) + inner
                 # Links are copied from the parent along with its hooks.
                 if within(os.path.realpath(git_dir), os.path.realpath(area)):
                     return git_dir
         return area + b"/" + blake3(prefix).hexdigest(8).encode()
 
     def flush(self, id: str) -> None:
-        for directory, _, names in os.walk(self.home.private_git(id)):
+        directories: dict[bytes, list[bytes]] = {}
+        for each in files_below(os.fsencode(self.home.private_git(id))):
+            files = directories.setdefault(os.path.dirname(each.path), [])
+            files += [] if each.is_symlink() else [each.name]
+        for directory, names in directories.items():
             make_durable(directory, names)
 
     def excludes(self, workspace: Workspace) -> dict[bytes, Excludes]:

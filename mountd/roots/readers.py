@@ -1,6 +1,8 @@
 """For each root in use: its reader, and the tasks that watch it and keep its ignored files."""
 
+import glob
 import os
+import shutil
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ from msgspec.structs import replace
 from cowfs.errors import Refused
 from cowfs.git.repository import Repository
 from cowfs.home import Home
-from cowfs.paths import ancestors, join, show
+from cowfs.paths import ancestors, join, listed, relative, show, within
 from cowfs.root.keeper import default_budget
 from cowfs.root.reader import Reader
 from cowfs.root.scan import Surroundings
@@ -32,6 +34,8 @@ from mountd.state.transaction import Transactions
 
 # Lets the kernel merge a busy writer's events, and mountd do other things.
 _DRAIN_PAUSE = 0.02
+# How often a snapshot looks again for ignored files that changed while it was keeping them.
+_RESCANS = 2
 # No event tells of a commit, or of a change where the watcher has lost track.
 _UNWATCHED_PAUSE = 60
 _PAUSE_WITHOUT_WATCHES = 5
@@ -123,7 +127,13 @@ class Roots:
         if not os.path.isdir(root.path):
             raise Refused(f"the root {show(root.path)} is gone", "move it back; its workspaces are safe")
         reader = self.reader(root)
-        exclude, earlier, walks = load_settings(root.path).exclude, reader.tree, reader.walks
+        # Workspaces lie beside their own root, and so perhaps inside this one.
+        inside = (each.path for each in self.lineage.workspaces() if within(each.path, root.path))
+        exclude = (
+            *load_settings(root.path).exclude,
+            *(glob.escape(os.fsdecode(relative(p, root.path))) for p in inside),
+        )
+        earlier, walks = reader.tree, reader.walks
         tree: Entry = await in_thread(reader.scan, exclude, suspects, lazy=lazy)
         if tree != earlier:
             self._signal(root.id)
@@ -160,19 +170,39 @@ class Roots:
             }
             await self.transactions.save(*parts.values())
             return self._joined(root, parts)
-        keeper = self.reader(root).keeper
-        keeper.doubt_unkept(also_waiting=False)
+        reader, budget = self.reader(root), self._budget(root)
+        reader.keeper.doubt_unkept(also_waiting=False)
+        rescans = 0 if lazy else _RESCANS
         while True:
             root = await self.scan(root, lazy=lazy)
-            if lazy or await in_thread(keeper.keep_sources):
-                await self._keep_small_files(root)
-                return root
+            if lazy or await in_thread(reader.keeper.keep_sources):
+                room = 0 if lazy else shutil.disk_usage(self.home.path).free // 2
+                reader.restless = set(await in_thread(reader.keeper.begin, room, budget))
+                if not reader.restless or not rescans:
+                    return root
+                rescans -= 1
 
-    async def _keep_small_files(self, root: Root) -> None:
-        if kept := await in_thread(self.reader(root).keeper.begin):
-            change = self.transactions.begin()
-            change.keep(kept)
-            await change.commit()
+    def progress(self) -> tuple[int, int]:
+        """The bytes that snapshots under way have kept, and the bytes that they must keep."""
+        each = [reader.keeper.progress for reader in self._readers.values()]
+        return sum(done for done, _ in each), sum(size for _, size in each)
+
+    def unprotected(self, root: Root) -> list[str]:
+        """A warning for each root with ignored files that the last snapshot has not kept."""
+        warnings = []
+        for reader in map(self.reader, self.lineage.parts_of(root).values()):
+            unkept = reader.keeper.unkept()
+            if paths := [*sorted(reader.restless), *(content.path for content in unkept)]:
+                megabytes = sum(content.size for content in unkept) >> 20
+                warnings.append(
+                    f"{len(paths):,} ignored files ({megabytes:,} MiB) are not protected, and are lost "
+                    f"if the root changes them before they are kept: {listed(paths, 3)}"
+                )
+        return warnings
+
+    def _budget(self, root: Root) -> int | None:
+        megabytes = load_settings(root.path).keep_budget_mb
+        return None if megabytes is None else megabytes << 20
 
     def doubt(self, lost: Iterable[InRoot]) -> None:
         for content in lost:
@@ -193,8 +223,7 @@ class Roots:
             await self._keep(part, None)
 
     def _keep_in_background(self, root: Root) -> None:
-        megabytes = load_settings(root.path).keep_budget_mb
-        budget = default_budget(self.home.path) if megabytes is None else megabytes << 20
+        budget = default_budget(self.home.path) if (chosen := self._budget(root)) is None else chosen
         if running := self._keeping.get(root.id):
             running.cancel()
         scope = self._keeping[root.id] = trio.CancelScope()
@@ -216,7 +245,7 @@ class Roots:
         with logging_failure("go on keeping ignored files"):
             async with self.locks.lock(id):
                 root = await self.scan(self.lineage.root_of(self.lineage.place(id)))
-                await self._keep_small_files(root)
+                await in_thread(self.reader(root).keeper.begin, 0)
                 await self.transactions.save(root)
                 self.keep_in_background(root)
 

@@ -32,7 +32,12 @@ class Confinement:
         if not is_allowed or not isinstance(request, Addressed) or request.address.is_root:
             raise refusal
         address = replace(
-            request.address, confined=None if by_mailbox else door, sandboxed=True, more_roots=(), pid=None
+            request.address,
+            confined=None if by_mailbox else door,
+            sandboxed=True,
+            more_roots=(),
+            pid=None,
+            trusted=(),
         )
         place = await self.addresses.find(address)
         top = self.lineage.root_of(place) if by_mailbox else self.lineage.workspace(door)

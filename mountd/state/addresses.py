@@ -8,7 +8,7 @@ import trio
 
 from cowfs.discovery import check_root, top_level
 from cowfs.errors import Refused
-from cowfs.git.repository import Repository
+from cowfs.git.repository import TRUSTED, Repository
 from cowfs.home import Home
 from cowfs.paths import join, quote, relative, show, within
 from cowfs.protocol.requests import MAX_ROOTS, Address
@@ -27,6 +27,8 @@ class Addresses:
         self._registering = trio.Lock()
 
     async def find(self, address: Address, *, forking: bool = False) -> Place:
+        for directory in address.trusted:
+            TRUSTED.add(await in_thread(top_level, os.fsencode(directory)))
         place = await self._find(address, forking)
         if address.confined and address.confined not in (each.id for each in self._lineage.line(place)):
             raise Refused("that workspace is outside this sandbox", "run the command outside it")

@@ -10,6 +10,8 @@ class Sessions:
         self._sessions = SESSIONS.all(store)
         # By session, for each spawn that no subagent has started from yet: the agent that asked for it.
         self.spawners: dict[str, list[str | None]] = {}
+        # By workspace: what its fork warned of, until its subagent has been told.
+        self.fork_warnings: dict[str, list[str]] = {}
         # Tool calls whose end has been seen, oldest first.
         self.closed_calls: dict[str, None] = {}
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 import trio
@@ -34,7 +33,7 @@ from mountd.state.runs import Runs, end_orphans
 from mountd.state.transaction import Transaction, Transactions
 from mountd.workspaces.capturing import Capturer
 from mountd.workspaces.doors import Doors
-from mountd.workspaces.entering import script_of
+from mountd.workspaces.entering import remove_script
 from mountd.workspaces.mount_points import check_mount_point
 from mountd.workspaces.mounts import Mounter
 from mountd.workspaces.running import Runner
@@ -135,7 +134,7 @@ class Trash:
         for each in doomed:
             self.repositories.forget(each)
             self.doors.close(each.id)
-            Path(script_of(self.home, each.path)).unlink(missing_ok=True)
+            remove_script(self.home, each.path)
         return done
 
     async def _name_the_work(
@@ -175,7 +174,7 @@ class Trash:
                 root = self.lineage.root_of(each)
                 if self.lineage.named(self.lineage.sharing(root), each.name):
                     raise Refused(f"there is another workspace named {each.name}", "discard that one first")
-                check_mount_point(self.home, self.lineage, root, each.path, chosen=False)
+                check_mount_point(self.home, self.lineage, root, each.path, chosen=False, own=each.id)
                 change.save(
                     replace(each, trashed=None, agent=each.agent and replace(each.agent, put_away=False))
                 )

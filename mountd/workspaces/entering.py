@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -17,13 +18,16 @@ _MOVE = (
 )
 # Claude Code runs this for the top agent too. The shell starts again inside, with the same command line.
 _ENCLOSE = """\
-case "$PWD/" in {mounts}/*/*/*)
-  _cowfs_script=${{PWD#{mounts}/}}/; _cowfs_item=${{_cowfs_script#*/}}
-  _cowfs_script={scripts}/${{_cowfs_script%%/*}}:${{_cowfs_item%%/*}}
+_cowfs_item=$PWD
+while [ -n "$_cowfs_item" ] && [ ! -f {scripts}"$_cowfs_item/{name}" ]; do
+  case $_cowfs_item in */*) _cowfs_item=${{_cowfs_item%/*}} ;; *) _cowfs_item= ;; esac
+done
+if [ -n "$_cowfs_item" ]; then
   _cowfs_line=${{BASH_EXECUTION_STRING-}}${{ZSH_EXECUTION_STRING-}}
-  if [ -f "$_cowfs_script" ]; then . "$_cowfs_script"; fi
-esac
+  . {scripts}"$_cowfs_item/{name}"
+fi
 """
+_NAME = "cowfs-enter.sh"
 
 
 def covers(lineage: Lineage, workspace: Workspace) -> dict[str, str]:
@@ -34,12 +38,18 @@ def covers(lineage: Lineage, workspace: Workspace) -> dict[str, str]:
 
 
 def script_of(home: Home, mount: bytes) -> str:
-    """The path of a workspace's script. It is named after the mount, which is all that a shell knows."""
-    return f"{home.scripts}/{':'.join(Path(os.fsdecode(mount)).parts[-2:])}"
+    """The path of a workspace's script. It repeats the mount's path, which is all that a shell knows."""
+    return f"{home.scripts}{os.fsdecode(mount)}/{_NAME}"
+
+
+def remove_script(home: Home, mount: bytes) -> None:
+    with suppress(OSError):
+        os.unlink(script_of(home, mount))
+        os.removedirs(os.path.dirname(script_of(home, mount)))
 
 
 def for_every_shell(home: Home) -> str:
-    return _ENCLOSE.format(mounts=shlex.quote(home.mounts), scripts=shlex.quote(home.scripts))
+    return _ENCLOSE.format(name=_NAME, scripts=shlex.quote(home.scripts))
 
 
 def write_script(home: Home, lineage: Lineage, workspace: Workspace) -> None:
@@ -66,5 +76,5 @@ def write_script(home: Home, lineage: Lineage, workspace: Workspace) -> None:
     file, text = Path(script_of(home, workspace.path)), os.fsencode("\n".join([*lines, ""]))
     # It names this installation, which an upgrade may have moved.
     if not file.exists() or file.read_bytes() != text:
-        os.makedirs(home.scripts, exist_ok=True)
+        os.makedirs(file.parent, exist_ok=True)
         file.write_bytes(text)

@@ -5,12 +5,13 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import trio
 from msgspec.structs import replace
 
-from cowfs.errors import Refused
+from cowfs.errors import CannotMount, Refused
 from cowfs.git.activity import GitAtWork
 from cowfs.home import Home
 from cowfs.protocol.requests import Fork
@@ -59,8 +60,32 @@ class Forker:
         owner: Owner | None = None,
         trial: Trial | None = None,
         agent: HostAgent | None = None,
+        not_beside: str | None = None,
     ) -> Workspace:
-        """Make a workspace from `parent` and mount it. What the user should know is added to `warnings`."""
+        """Make a workspace from `parent` and mount it. What the user should know is added to `warnings`.
+
+        `not_beside` gives a reason not to mount it beside its root.
+        """
+        fork = partial(self._fork, parent, request, owner, trial, agent)
+        try:
+            workspace, more = await fork(not_beside)
+        except CannotMount as error:
+            # The system may allow FUSE only in some directories, or on some filesystems.
+            if request.at or not_beside or load_settings().mounts:
+                raise
+            workspace, more = await fork(f"cowfs {error.cause}")
+        warnings += more
+        return workspace
+
+    async def _fork(
+        self,
+        parent: Place,
+        request: Fork,
+        owner: Owner | None,
+        trial: Trial | None,
+        agent: HostAgent | None,
+        not_beside: str | None,
+    ) -> tuple[Workspace, list[str]]:
         self.backend.check_usable()
         root = self.lineage.root_of(parent)
         if len(self.lineage.line(parent)) > MAX_DEPTH:
@@ -68,7 +93,7 @@ class Forker:
         if request.follow and request.source is not None:
             raise Refused("a follower would leave that starting point at once", "give --from or --follow")
         # Once before the slow part, to refuse quickly.
-        self._name_and_mount_point(root, request)
+        self._name_and_mount_point(root, request, not_beside)
         id = new_id()
         # Out of order, but nobody else knows the new id yet.
         async with self.locks.lock(id):
@@ -79,12 +104,14 @@ class Forker:
                 start = await self.starter.find(parent.id, request)
                 reach("fork.scanned")
                 async with self.locks.lock(NAMES):
-                    workspace = replace(
-                        self._draft(id, start, request), owner=owner, trial=trial, agent=agent
-                    )
+                    name, path, warnings = self._name_and_mount_point(root, request, not_beside)
+                    workspace = self._draft(id, name, path, start, request)
+                    workspace = replace(workspace, owner=owner, trial=trial, agent=agent)
                     if start.revision or request.keep_all:
                         # If this mountd dies, the next one discards it.
                         workspace = replace(workspace, ready=False, owner=owner_of(os.getpid()))
+                    if isinstance(parent, Root) and start.rest and not (request.lazy or request.keep_all):
+                        warnings += self.roots.unprotected(parent)
                     workspace = await self._register(workspace, start, warnings)
             reach("fork.saved")
             try:
@@ -108,11 +135,10 @@ class Forker:
         self.nursery.start_soon(self._flush_repositories, id)
         if isinstance(parent, Root):
             self.roots.keep_in_background(parent)
-        return workspace
+        return workspace, warnings
 
-    def _draft(self, id: str, start: Start, request: Fork) -> Workspace:
+    def _draft(self, id: str, name: str, path: bytes, start: Start, request: Fork) -> Workspace:
         root = self.lineage.root_of(start.parent)
-        name, path = self._name_and_mount_point(root, request)
         # Work that comes from an earlier directory at this path must not be merged into a later one.
         if isinstance(start.origin, Workspace):
             identities = start.origin.root_identities
@@ -162,7 +188,9 @@ class Forker:
             change.answer(self.describe(workspace, warnings), workspace.id)
         await change.commit()
 
-    def _name_and_mount_point(self, root: Root, request: Fork) -> tuple[str, bytes]:
+    def _name_and_mount_point(
+        self, root: Root, request: Fork, not_beside: str | None
+    ) -> tuple[str, bytes, list[str]]:
         workspaces, roots = self.lineage.workspaces(), {each.id for each in self.lineage.sharing(root)}
         if len(workspaces) >= MAX_WORKSPACES:
             raise Refused(f"there are {MAX_WORKSPACES:,} workspaces, which is the limit", "discard some")
@@ -179,9 +207,11 @@ class Forker:
                 f"there is already a workspace named {name}",
                 f"choose another name, or run `cowfs discard {name}`",
             )
-        path = os.fsencode(request.at) if request.at else default_mount_point(self.home, root, name)
+        path, warnings = os.fsencode(request.at or ""), list[str]()
+        if not request.at:
+            path, warnings = default_mount_point(self.home, self.lineage, root, name, not_beside=not_beside)
         check_mount_point(self.home, self.lineage, root, path, chosen=request.at is not None)
-        return name, path
+        return name, path, warnings
 
     async def _flush_repositories(self, id: str) -> None:
         """Make new repositories durable. The answer need not wait, since they have no work yet."""

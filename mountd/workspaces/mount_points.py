@@ -2,20 +2,59 @@
 
 import os
 import re
+from itertools import chain, count
 from pathlib import Path
 
+from cowfs.discovery import top_level
 from cowfs.errors import Refused
 from cowfs.home import Home
 from cowfs.paths import show, within
+from cowfs.settings import fixed_mounts, load_settings
 from cowfs.system import mounting
+from cowfs.system.linux import mounts
 from mountd.state.lineage import Lineage
 from mountd.state.records import Root
 
+_CONTROL = re.compile(rb"[\0-\x1f]")
+_MAX_PROJECT = 160
 
-def default_mount_point(home: Home, root: Root, name: str) -> bytes:
-    # Plain characters only: makefiles and shebang lines break on anything else.
-    project = re.sub(rb"[^\w.-]", b"_", b"-".join(map(os.path.basename, root.layout.values())))[:40]
-    return os.fsencode(f"{home.mounts}/{project.decode()}-{root.id[:6]}/{name}")
+
+def default_mount_point(
+    home: Home, lineage: Lineage, root: Root, name: str, *, not_beside: str | None = None
+) -> tuple[bytes, list[str]]:
+    """A free path for a workspace, and a warning if it cannot lie beside its root.
+
+    `not_beside` is a reason for that which the caller already knows.
+    """
+    tops, has_a_setting = list(root.layout.values()), load_settings().mounts is not None
+    directory, project = os.path.dirname(tops[0]), b"-".join(map(os.path.basename, tops))
+    reason = None if has_a_setting else not_beside or _objection(lineage, root, directory)
+    if has_a_setting or reason:
+        # Plain characters only: makefiles and shebang lines break on anything else.
+        directory, project = os.fsencode(fixed_mounts(home)), re.sub(rb"[^\w.-]", b"_", project) or b"root"
+    stem = os.path.join(directory, project[:_MAX_PROJECT] + b"." + name.encode())
+    taken = {each.path for each in lineage.workspaces()} | {mount.path for mount in mounts()}
+    paths = chain([stem], (b"%s-%d" % (stem, number) for number in count(2)))
+    warning = (
+        f"it is mounted in the state directory, since {reason}; "
+        "paths that lead out of the project, and settings above it, will not be found"
+    )
+    return next(p for p in paths if p not in taken and not os.path.lexists(p)), [warning] if reason else []
+
+
+def _objection(lineage: Lineage, root: Root, directory: bytes) -> str | None:
+    """Why a root's workspaces cannot be mounted in the directory that it lies in."""
+    if _CONTROL.search(next(iter(root.layout.values()))):
+        return "the project's path has a control character"
+    if not os.access(directory, os.W_OK | os.X_OK):
+        return f"{show(directory)} is not writable"
+    top, ids = top_level(directory), lineage.in_use() | {root.id}
+    # A repository of dotfiles does not make the home directory a checkout.
+    is_in_a_checkout = os.path.lexists(top + b"/.git") and top != os.path.realpath(os.path.expanduser(b"~"))
+    tops = (path for each in lineage.roots() if each.id in ids for path in each.layout.values())
+    if is_in_a_checkout or any(within(directory, path) for path in tops):
+        return f"{show(directory)} is part of another project"
+    return None
 
 
 def check_mount_point(
@@ -27,11 +66,12 @@ def check_mount_point(
             "give --at a new or empty directory outside the project" if chosen else "empty it, or use --at",
         )
 
-    if re.search(rb"[\0-\x1f]", path):
+    if _CONTROL.search(path):
         raise refuse("its path holds a control character")
     others = [each for each in lineage.workspaces() if each.id != own]
     roots = {each.id: each for each in (root, *map(lineage.root_of, others))}.values()
-    if any(within(path, top) for each in roots for top in each.layout.values()):
+    # A directory above a workspace may have become a root since it was forked.
+    if (chosen or own is None) and any(within(path, top) for each in roots for top in each.layout.values()):
         raise refuse("it lies inside a root")
     if chosen and within(path, os.fsencode(home.path)):
         raise refuse("it lies inside the state directory")

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,9 +17,10 @@ from cowfs.git.objects import objects_of
 from cowfs.git.private import BASE_INDEX, INHERITED_TIPS
 from cowfs.git.repository import UNFINISHED_FILES, UNFINISHED_REFS, Head, Repository
 from cowfs.home import Home
-from cowfs.paths import Layout, join, quote, within
+from cowfs.paths import Layout, join, quote, relative, within
 from cowfs.protocol.requests import Fork
-from cowfs.relocation.rewriting import relocate
+from cowfs.relocation.rewriting import Origin, relocate
+from cowfs.settings import load_settings, path_patterns
 from cowfs.tree.contents import Contents
 from cowfs.tree.entry import Entry
 from cowfs.tree.trees import Trees
@@ -105,9 +106,7 @@ class Starter:
         """Give `workspace` repositories of its own, and make its files name it. Also returns warnings."""
         check_contained(self.home, start.origin)
         parents = self.repositories.in_tree(start.origin, start.tree, start.layout)
-        made = self.repositories.create(
-            workspace.id, workspace.root, workspace.path, parents, list(parents), start.tree
-        )
+        made = self.repositories.create(workspace, parents, list(parents))
         if start.rest:
             start.rest.check()
         repositories = made.repositories
@@ -138,16 +137,24 @@ class Starter:
         }
         workspace = replace(workspace, repositories=repositories)
         edits: dict[bytes, Entry | None] = {**strays, **made.files}
-        tree, base = (self.trees.edit(each, edits) for each in (start.tree, start.base))
+        tree, base = (self._owned(self.trees.edit(each, edits), parents) for each in (start.tree, start.base))
         workspace = replace(
             workspace, tree=tree, base=base, ignore_rules=self.repositories.excludes(workspace)
         )
-        workspace, warnings = self.relocated(workspace, start.layout)
+        workspace, warnings = self.relocated(workspace, start.layout, is_new=True)
         if start.is_thinned:
             warnings.append(
                 "that generation no longer has the ignored files that were replaced since; build them again"
             )
-        return workspace, warnings
+        return workspace, made.warnings + warnings
+
+    def _owned(self, tree: Entry, prefixes: Iterable[bytes]) -> Entry:
+        """Give those directories to this user, since git refuses a repository in another user's."""
+        for prefix in prefixes:
+            if (top := self.trees.find(tree, prefix)) and top.uid != os.geteuid():
+                top = replace(top, uid=os.geteuid())
+                tree = self.trees.edit(tree, {prefix: top}) if prefix else top
+        return tree
 
     def _rewound(
         self, workspace: Workspace, record: PrivateRepository, commit: bytes | None
@@ -167,10 +174,18 @@ class Starter:
         indexes.tidy(private.git_dir)
         return replace(record, base=record.base._replace(commit=commit))
 
-    def relocated(self, workspace: Workspace, old: Layout) -> tuple[Workspace, list[str]]:
-        move = partial(relocate, self.trees, self.contents, old=old, new=workspace.layout)
+    def relocated(
+        self, workspace: Workspace, old: Layout, *, is_new: bool = False
+    ) -> tuple[Workspace, list[str]]:
+        """Make a workspace's files, which were at `old`, name its mount. Also returns warnings."""
+        root = self.lineage.root_of(workspace)
+        origin, is_shared = Origin(old, old == root.layout), shared_links(root) if is_new else None
+        move = partial(
+            relocate, self.trees, self.contents, origin=origin, new=workspace.layout, is_shared=is_shared
+        )
         tree, warnings = move(workspace.tree)
         base = tree if workspace.base == workspace.tree else move(workspace.base).tree
+        self.repositories.show_the_project(workspace)
         return replace(workspace, tree=tree, base=base), warnings
 
     async def check_out(self, id: str, revision: Head) -> Workspace:
@@ -212,6 +227,15 @@ class Starter:
             raise Refused(
                 f"cannot check out {revision.commit[:12].decode()}: {error}", "fetch what it needs first"
             ) from error
+
+
+def shared_links(root: Root) -> Callable[[bytes], object]:
+    """A test for the paths that the `shared` setting of their root lists."""
+    patterns = {prefix: path_patterns(load_settings(path).shared) for prefix, path in root.layout.items()}
+    return lambda path: any(
+        pattern and within(path, prefix) and pattern.match(relative(path, prefix))
+        for prefix, pattern in patterns.items()
+    )
 
 
 def _take_over_tips(origin: bytes, git_dir: bytes) -> None:

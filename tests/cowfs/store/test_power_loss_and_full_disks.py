@@ -91,6 +91,8 @@ def test_what_was_synced_captured_or_published_survives_a_power_loss(box, disk, 
     box.commit({".gitignore": "*.o\n", "tracked": "old"})
     box.sh("sync -f .")
     child = cowfs.open(box.root).fork(at=box.path / "mount")
+    # A new private repository is flushed just after the fork has returned.
+    box.sh("sync -f .")
     mount, large = child.path, os.urandom(300_000)
     steps = {
         "fsync": lambda: (synced(mount / "small", b"small"), synced(mount / "large", large)),
