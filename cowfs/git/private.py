@@ -52,7 +52,7 @@ def create(parent: Repository, private: Repository, pool: Pool) -> tuple[Head, l
         os.makedirs(git_dir + b"/" + directory, exist_ok=True)
     with suppress(FileExistsError):
         os.symlink(pool.path, git_dir + b"/" + POOL)
-    # go-git takes only a relative path that stays in the git directory, and git-lfs only an absolute one.
+    # go-git takes only a path that stays in the git directory, and git-lfs only an absolute one.
     uses_lfs = any(
         os.path.isdir(top + b"/lfs/objects") for top in (parent.common_dir, os.fsencode(pool.path))
     )

@@ -126,6 +126,8 @@ class _Relocation:
             ninja := self._trees.find(top, at := join(directory, b"build.ninja"))
         ):
             self.edits[at] = replace(self.edits.get(at) or ninja, mtime=10**9)
+            warning = f"Meson must configure {show(directory)} for its new path: run ninja there before meson"
+            self.warnings += [] if warning in self.warnings else [warning]
 
     def leave_out_stale_crates(self, path: bytes, profile: Entry) -> None:
         assert isinstance(profile.content, Stored)

@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from stat import S_IFREG
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -19,6 +21,7 @@ from cowfs.git.repository import UNFINISHED_FILES, UNFINISHED_REFS, Head, Reposi
 from cowfs.home import Home
 from cowfs.paths import Layout, join, quote, relative, within
 from cowfs.protocol.requests import Fork
+from cowfs.relocation.go_work import own_go_work
 from cowfs.relocation.rewriting import Origin, relocate
 from cowfs.settings import load_settings, path_patterns
 from cowfs.tree.contents import Contents
@@ -137,6 +140,8 @@ class Starter:
         }
         workspace = replace(workspace, repositories=repositories)
         edits: dict[bytes, Entry | None] = {**strays, **made.files}
+        if isinstance(start.origin, Root):
+            edits |= self._settings_from_above(start, workspace)
         tree, base = (self._owned(self.trees.edit(each, edits), parents) for each in (start.tree, start.base))
         workspace = replace(
             workspace, tree=tree, base=base, ignore_rules=self.repositories.excludes(workspace)
@@ -147,6 +152,18 @@ class Starter:
                 "that generation no longer has the ignored files that were replaced since; build them again"
             )
         return workspace, made.warnings + warnings
+
+    def _settings_from_above(self, start: Start, workspace: Workspace) -> dict[bytes, Entry]:
+        """Copies of the files above a root that must name the workspace. Its git is told to ignore them."""
+        entries = {}
+        for record in workspace.top_repositories:
+            for name, data in own_go_work(start.layout[record.prefix]).items():
+                top, now = start.tree, time.time_ns()
+                entry = Entry(S_IFREG | 0o644, len(data), now, now, now, top.uid, top.gid, now, 1, data)
+                entries[join(record.prefix, name)] = entry
+                with open(record.git_dir + b"/info/exclude", "ab") as excludes:
+                    excludes.write(b"\n/%s\n" % name)
+        return entries
 
     def _owned(self, tree: Entry, prefixes: Iterable[bytes]) -> Entry:
         """Give those directories to this user, since git refuses a repository in another user's."""
