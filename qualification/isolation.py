@@ -15,6 +15,25 @@ def snapshot(project: Project) -> None:
     same("a file added after the fork exists", (mount / "added").exists(), False)
 
 
+def surroundings(project: Project) -> None:
+    project.sh("echo beside > ../library; mkdir ../shared; ln -s ../shared link.o; echo 1 > init.pid")
+    mount, head = project.fork(), project.sh("git rev-parse HEAD")
+    same("a file beside the checkout", project.sh("cat ../library", mount), "beside\n")
+    same("what .git has", project.sh("git --git-dir .git/. rev-parse HEAD", mount), head)
+    main = 'cat "$(git rev-parse --path-format=absolute --git-common-dir)/../untracked"'
+    same("a file of the main worktree", project.sh(main, mount), "new\n")
+    same("a link to the outside, or a live pid file", {"link.o", "init.pid"} & set(os.listdir(mount)), set())
+
+
+def relocation(project: Project) -> None:
+    project.sh('echo "echo written > $PWD/text" > script.o; printf "\\000$PWD" > binary.o')
+    mount = project.fork()
+    project.sh("sh script.o", mount)
+    same("the root, after an inherited script ran", (project.root / "text").read_bytes(), TEXT)
+    same("the mount, after an inherited script ran", (mount / "text").read_bytes(), b"written\n")
+    same("binary data", (mount / "binary.o").read_bytes(), (project.root / "binary.o").read_bytes())
+
+
 def escape_attempts(project: Project) -> None:
     (outside := project.path / "outside").mkdir()
     (project.root / "absolute.o").symlink_to(project.root / "text")

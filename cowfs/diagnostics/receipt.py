@@ -30,6 +30,8 @@ CASES = (
     "truncation",
     "relay",
     "snapshot",
+    "surroundings",
+    "relocation",
     "escape-attempts",
     "root-checkout-untouched",
     "git-administration-untouched",

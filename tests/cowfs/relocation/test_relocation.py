@@ -1,10 +1,14 @@
 """Files that name the parent's path, as the real tools write them."""
 
 import os
+import socket
 import sys
+from pathlib import Path
 
 import pytest
 
+import cowfs
+from tests.support.hosts import Host
 from tests.support.sandbox import BIN, files_of
 
 OFFLINE = f"--no-index --find-links {BIN.parent / 'wheels'}"
@@ -77,26 +81,31 @@ def test_pnpms_shims_name_the_mount(box):
 
 
 @pytest.mark.parametrize(
-    ("configure", "ignored"),
-    [("cmake -B build", "build/"), ("cmake -B build", ""), ("meson setup build", "")],
+    ("configure", "ignored", "is_warm"),
+    [
+        ("cmake -B build", "build/", True),
+        ("cmake -B build", "", True),
+        ("cmake -GNinja -B build", "build/", False),
+        ("meson setup build", "", True),
+    ],
 )
-def test_a_build_directory_is_left_out_and_fork_says_so(box, configure, ignored):
+def test_a_build_directory_builds_the_workspaces_code(box, configure, ignored, is_warm):
     box.commit(
         {
             ".gitignore": ignored,
             "CMakeLists.txt": "cmake_minimum_required(VERSION 3.10)\n"
-            "project(a C)\nadd_executable(app main.c)\n",
-            "meson.build": "project('a', 'c')\nexecutable('app', 'main.c')\n",
-            "main.c": "int main(void) { return 1; }\n",
+            "project(a C)\nadd_executable(app main.c other.c)\n",
+            "meson.build": "project('a', 'c')\nexecutable('app', 'main.c', 'other.c')\n",
+            "main.c": '#include "v.h"\nint main(void) { return V; }\n',
+            "v.h": "#define V 1\n",
+            "other.c": "int other;\n",
         }
     )
-    box.fork("early")
-    build = f"{configure}; {'cmake --build' if 'cmake' in configure else 'ninja -C'} build"
-    box.sh(build)
+    build = f"{'cmake --build' if 'cmake' in configure else 'ninja -C'} build"
+    box.sh(f"{configure}; {build}")
     before = files_of(box.root / "build")
-    assert "left out the build directory build" in box.cowfs("fork", "w").stderr
-    mount = box.cowfs("path", "w").stdout.strip()
-    box.sh(f"cowfs rebase; test ! -e build; sed -i s/1/0/ main.c; {build}; build/app; cowfs publish", mount)
+    output = box.sh(f"cowfs rebase; sed -i s/1/0/ v.h; {build}; build/app; cowfs publish", box.fork())
+    assert "main.c.o" in output and ("other.c.o" not in output) == is_warm
     assert files_of(box.root / "build") == before
 
 
@@ -148,3 +157,109 @@ def test_fork_warns_of_an_environment_that_names_the_root(box):
     assert box.cowfs("fork", env={"VIRTUAL_ENV": f"{box.root}-other"}).stderr == ""
     assert "VIRTUAL_ENV names the root" in box.cowfs("fork", env={"VIRTUAL_ENV": f"{box.root}/.venv"}).stderr
     assert "PATH names" in box.cowfs("fork", env={"PATH": f"{os.environ['PATH']}:{box.root}/bin"}).stderr
+
+
+def test_any_ignored_text_names_the_mount_and_binary_data_stays(box):
+    box.commit({".gitignore": "*.x\n.cache\n*.log\n", "source": f"{box.root}/a"})
+    text = "-I{0}/inc '{0}' file://{0}/db?x {1}-other /mnt{1}\n"
+    unchanged = {"data.x": f"\0{box.root}/a", "run.log": f"{box.root}/a", ".cache/other": "\0"}
+    box.write({"deep/er.x": "filler\n" * 20_000 + text.format(box.root, box.root), **unchanged})
+    box.write({"json.x": f"{box.root}/a".replace("/", r"\/"), ".cache/stale": f"\0{box.root}/a"})
+    mount = box.fork()
+    box.write({"own.x": text.format(mount, box.root)}, mount)
+    child = box.fork("child", cwd=mount)
+    for top, names in ((mount, ["deep/er.x"]), (child, ["deep/er.x", "own.x"])):
+        assert all((top / name).read_text().endswith(text.format(top, box.root)) for name in names)
+        assert (top / "json.x").read_text() == f"{top}/a".replace("/", r"\/")
+        assert {name: (top / name).read_text() for name in unchanged} == unchanged
+        assert not (top / ".cache/stale").exists()
+    assert (mount / "source").read_text() == f"{box.root}/a" and box.json("status", "child")["changes"] == []
+    box.sh('echo "$PWD/new" > later.x; cowfs rebase w --ignored; cowfs publish w --include-ignored')
+    assert (mount / "later.x").read_text() == f"{mount}/new\n"
+    assert (box.root / "own.x").read_text() == text.format(box.root, box.root)
+
+
+def test_pytest_names_the_workspaces_files(box):
+    box.commit({".gitignore": "__pycache__\n.pytest_cache\n", "test_a.py": "def test():\n    assert 0\n"})
+    run = "PYTHONDONTWRITEBYTECODE= pytest -q || true"
+    assert "\ntest_a.py:2: " in box.sh(run)
+    assert "\ntest_a.py:2: " in box.sh(run, box.fork())
+
+
+def test_nothing_is_shared_through_an_ignored_symlink(box):
+    box.commit({".gitignore": "*.x\nnode_modules\n", ".cowfs.toml": 'shared = ["data.x"]', "a": "a"})
+    box.write({"disk/built": "parent's", "secrets": f"DB={box.root}/db"}, box.path)
+    box.sh(
+        "ln -s ../disk target.x; ln -s $PWD/../disk absolute.x; ln -s ../missing dangling.x;"
+        "ln -s ../disk data.x; ln -s ../secrets env.x; ln -s ../project/a back.x;"
+        "mkdir node_modules; ln -s ../../disk node_modules/lib"
+    )
+    forked = box.json("fork", "w", "--at", box.path / "some/where")
+    assert sorted(line.split()[4] for line in forked["warnings"]) == [
+        "absolute.x,",
+        "dangling.x,",
+        "target.x,",
+    ]
+    mount = forked["mount"]
+    assert box.sh("cat data.x/built node_modules/lib/built env.x", mount) == f"parent'sparent'sDB={mount}/db"
+    before = files_of(box.path / "disk"), files_of(box.root), (box.path / "secrets").read_text()
+    box.sh("cowfs rebase --ignored; mkdir target.x; echo own | tee target.x/built env.x back.x", mount)
+    assert (files_of(box.path / "disk"), files_of(box.root), (box.path / "secrets").read_text()) == before
+
+
+def test_the_files_of_a_live_process_are_left_out(box):
+    box.commit({".gitignore": "tmp\n"})
+    pid, dead = str(os.getpid()), box.sh("echo $$")
+    live = {"server.pid": pid, "tmp/pids/puma": f"{pid}\n/more", "tmp/dev.lock": f'{{"pid": {pid}}}'}
+    box.write({**live, "tmp/dead.pid": dead, "tmp/count": pid})
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(box.root / "tmp/db.sock"))
+        forked = box.json("fork", "w")
+    assert sorted(line.split()[2] for line in forked["warnings"]) == sorted(
+        f"{n}," for n in (*live, "tmp/db.sock")
+    )
+    assert sorted(files_of(forked["mount"])) == [".gitignore", "tmp/count", "tmp/dead.pid"]
+    assert box.json("publish", "w")["changes"] == []
+
+
+def test_an_editable_install_outside_the_checkout(box):
+    box.commit({"src/demo.py": "print('checkout')"})
+    box.sh(
+        f"{sys.executable} -m venv --without-pip ../env; cd ../env/lib/*/site-packages;"
+        f"echo {box.root}/src > d.pth"
+    )
+    env = {"PATH": f"{box.path}/env/bin:{BIN}:{os.environ['PATH']}"}
+    forked = box.json("fork", "w", env=env)
+    assert "editable" in forked["warnings"][0]
+    box.write({"src/demo.py": "print('workspace')"}, Path(forked["mount"]))
+    assert box.sh("cowfs exec w -- python3 -Bc 'import demo'", env=env) == "workspace\n"
+    host = Host(box, "codex")
+    host.env |= env
+    command = host.before("Bash", {"command": "python3 -Bc 'import demo'"}, "a")["updatedInput"]["command"]
+    box.write({"src/demo.py": "print('subagent')"}, cowfs.open(box.root).workspace("agent-a").path)
+    assert box.sh(command, env=env) == "subagent\n"
+
+
+def test_pnpm_goes_on_with_the_checkouts_store(box):
+    for name in ("one", "two"):
+        box.write({f"{name}/package/package.json": f'{{"name": "{name}", "version": "1.0.0"}}'}, box.path)
+        box.sh(f"tar czf ../{name}.tgz -C ../{name} package")
+    box.commit({".gitignore": "node_modules\n", "package.json": "{}"})
+    box.sh("pnpm add --offline ../one.tgz")
+    box.sh("pnpm add --offline ../two.tgz; test -f node_modules/two/package.json", box.fork())
+    assert sorted(box.changes()) == ["package.json", "pnpm-lock.yaml"]
+
+
+def test_a_go_work_above_the_checkout_lists_the_workspaces_module(box):
+    work = 'go 1.18\n// ./a comment\nuse (\n\t./lib\n\t"./project/tool"\n)\n'
+    box.write(
+        {"go.work": work, "lib/go.mod": "module x.test/lib\n", "lib/l.go": "package lib\nconst N = 1"},
+        box.path,
+    )
+    main = 'package main\nimport "x.test/lib"\nfunc main() { println(lib.N + 1) }\n'
+    box.commit({"tool/go.mod": "module x.test/tool\n", "tool/main.go": main})
+    mount = box.fork()
+    assert box.sh("sed -i s/1/2/ tool/main.go; cd tool; GOPROXY=off go run . 2>&1", mount) == "3\n"
+    assert box.sh("git status --short", mount) == " M tool/main.go\n" and list(box.changes()) == [
+        "tool/main.go"
+    ]
