@@ -218,7 +218,7 @@ class Workspace(Place):
         discard: bool = False,
         on_check: Callable[[str], None] = lambda command: None,
     ) -> results.Published:
-        """Merge this workspace into its parent. After Conflicted, Held or CheckFailed, nothing changed."""
+        """Merge the workspace's changes into its parent. A conflict, hold or failed check changes nothing."""
         request = requests.Publish(self._address, dry_run, path_list(paths), include_ignored, discard, check)
         return publishing.publish(self._home, request, on_check)
 

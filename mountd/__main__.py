@@ -44,9 +44,9 @@ def main() -> None:
     fcntl.flock(os.open(home.lock, os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
     spare = Spare(home)
 
-    # Imports make no garbage.
+    # Imports leave no garbage, so Python's collector would only slow them down.
     gc.disable()
-    # Only now, so that the spare's imports run beside ours.
+    # Imported after the spare has started, so that both processes import at the same time.
     from mountd.daemon import run
 
     run(home, spare, report, repairing=sys.argv[2:] == ["--repair"])

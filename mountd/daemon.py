@@ -65,7 +65,7 @@ def _open(home: Home) -> Store:
     if store.format < FORMAT:
         migrate(home, store)
     check_location(home)
-    # Not the directory itself: on a full disk there might be no making it again.
+    # Empty the temporary directory without removing it: a full disk might prevent making it again.
     for entry in os.scandir(home.temporary):
         (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
     return store

@@ -107,7 +107,7 @@ def check_no_command(work_tree: bytes, commands: list[Command]) -> None:
 
 
 def check_no_lock(repository: Repository, commands: list[Command]) -> None:
-    """Raise GitAtWork if an editor or library has the index's lock. A stale lock stops no reader."""
+    """Raise GitAtWork if the index is locked while no git command runs there. A stale lock is ignored."""
     if not commands_in(repository.work_tree, commands):
         with suppress(StaleLock):
             _check_lock(repository, commands)

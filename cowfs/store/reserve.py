@@ -16,7 +16,7 @@ def fill(path: str) -> None:
 
 
 def release(path: str) -> bool:
-    """Free a part of the reserve: a writer may take it before the next need. False if none was left."""
+    """Free a part of the reserve, since other writers may take what is freed. False if none was left."""
     try:
         size = os.path.getsize(path)
         os.truncate(path, max(size - _STEP, 0))

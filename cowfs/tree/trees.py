@@ -123,7 +123,7 @@ class Trees:
                 stack += [(join(path, name), child) for name, child in children if not only or only(child)]
 
     def anchored(self, top: Entry, *, source_only: bool = False) -> Iterator[tuple[bytes, Entry]]:
-        """The anchored directories, parents first. No other is opened."""
+        """Each directory with an anchor, such as `.git`, or an absolute symlink below it, parents first."""
         stack = [(b"", top)] if top.anchored else []
         while stack:
             path, entry = stack.pop()

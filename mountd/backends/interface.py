@@ -24,7 +24,7 @@ class Freeze(NamedTuple):
     """A workspace's files at one moment."""
 
     frozen: Frozen
-    # Has the workspace go on from those files as they were stored.
+    # Call this once the files are stored, so that the workspace continues from the stored tree.
     adopt: Callable[[Classified], Awaitable[None]]
 
 

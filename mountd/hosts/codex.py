@@ -103,7 +103,7 @@ class Codex(Host):
             start = fence.directory(event.payload.cwd)
             if tool == "apply_patch":
                 return fence.patch(text, start)
-            # Twice, or `cd -` would lead back to the checkout.
+            # Run `cd` twice, so that `cd -` does not lead back to the checkout.
             return "\n".join(
                 [*[f"cd {shlex.quote(start)} || exit 97"] * 2, *lines, fence.script(text, start)]
             )

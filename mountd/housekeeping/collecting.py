@@ -63,7 +63,7 @@ class Collector:
             hanging = await self._hanging()
             for id in () if dry_run else {each.id for each in self.lineage.workspaces()} - hanging:
                 await self.thinner.thin(id)
-            # The long part, beside other work. What that adds is found again below.
+            # Marking is slow, so other operations go on meanwhile. The sweep marks what they add.
             await in_thread(references.of_records, (await in_thread(find_expired)).gone)
             async with self.locks.alone():
                 expiry = await in_thread(find_expired)

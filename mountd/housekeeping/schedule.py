@@ -21,7 +21,7 @@ _AFTER_A_START = 300
 # gc runs once the store has grown by this much, or by half. It waits for a quiet moment, unless the
 # growth is many times that.
 _GROWTH, _URGENT, _QUIET_SECONDS = 64 << 20, 8, 3
-# So that a writer that never stops is captured in few steps.
+# Seconds between automatic captures, so that a constant writer does not cause too many.
 _CAPTURE_PAUSE = 1
 
 

@@ -57,7 +57,7 @@ class Holds:
         )
 
     def _protected(self, child: Workspace, parent: Entry, plan: Plan) -> Iterator[str]:
-        """A reason for each protected path in a root. A parent workspace's publish is held in its turn."""
+        """A reason for each protected path in a root. A publish into a workspace needs no such check."""
         if child.parent != child.root or not plan.steps:
             return
         names = [name.strip("/").lower().replace("[", "[[]") for name in load_settings().protected]
@@ -76,7 +76,7 @@ class Holds:
         ]
         for path, entry in files.items():
             aliases = (moved(located(layout, path) or path, {target: link}) for target, link in links)
-            # A symlink in place of `.vscode` would bring any `.vscode/tasks.json` along.
+            # A symlink named `.vscode` would bring any `.vscode/tasks.json` along.
             is_a_way_in = entry and entry.is_symlink and is_on_the_way(split(path)[1])
             if is_a_way_in or any(map(is_protected, filter(None, (path, *aliases)))):
                 yield f"changes the protected path {show(path)}"

@@ -55,7 +55,7 @@ class Planned(NamedTuple):
     ours: Entry
     plan: Plan
     touched: list[bytes]
-    # git's rest in the parent, which began before its files were read.
+    # Tells whether git has been idle in the parent since before it was read.
     rest: GitRest
 
 

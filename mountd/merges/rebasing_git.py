@@ -51,7 +51,7 @@ class GitRebaser:
     def plan(self, child: Workspace, parent: Place, theirs: Entry, plan: Plan) -> GitPlan:
         check_contained(self.home, child)
         parents = self.repositories.in_tree(parent, theirs, parent.layout)
-        # Now, since contained work cannot write to the pools.
+        # Fill the pools first, since `_plan` cannot write to them under `contained`.
         for source in parents.values() if was_confined(self.home, child) else ():
             self.contents.pool(child.root, source.algorithm).fill(source)
         return contained(self.home, child, partial(self._plan, child, parents, theirs, plan))

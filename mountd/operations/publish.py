@@ -19,7 +19,7 @@ _QUEUE_POLL = 0.05
 async def publish(ctx: Context, request: Publish) -> Publishing:
     child = await ctx.addresses.own_child(request.address, "publish")
     scope = Scope(ctx.addresses.paths_in(child, request.address, request.paths), request.ignored)
-    # Not at the head of the line, where a mount that hangs would block the others.
+    # Wait for the mount before joining the queue, so that a hung mount blocks no other publish.
     await ctx.backend.wait_for(child)
     if request.trial is not None:
         async with ctx.locks.lock(child.parent, child.id):

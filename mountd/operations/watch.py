@@ -9,7 +9,7 @@ from mountd.backends.interface import state_of
 from mountd.context import Context
 from mountd.state.records import as_path, name_of
 
-# So that a reader that has left is noticed.
+# The longest wait for events, in seconds, so that mountd notices a client that has left.
 _LONGEST_WAIT = 60
 
 

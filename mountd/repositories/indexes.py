@@ -16,7 +16,7 @@ class IndexStatus(NamedTuple):
     # Tracked now, and not in the commit that it was forked at.
     added: list[bytes]
     unmerged: list[bytes]
-    # Left out by a sparse checkout: in the inherited index, with their blobs, and now.
+    # The paths that a sparse checkout leaves out: in the inherited index, and in the present one.
     was_sparse: dict[bytes, bytes]
     is_sparse: dict[bytes, bytes]
 

@@ -163,7 +163,7 @@ class Roots:
         return replace(root, tree=self.trees.put(top, tree))
 
     async def snapshot(self, root: Root, *, lazy: bool = False) -> Root:
-        """Scan a root for workspaces to live on. Save the result, then call `keep_in_background`."""
+        """Scan a root and keep its new ignored files. Save the result, then call `keep_in_background`."""
         if root.several:
             parts = {
                 p: await self.snapshot(part, lazy=lazy) for p, part in self.lineage.parts_of(root).items()
@@ -210,7 +210,7 @@ class Roots:
                 reader.keeper.doubt([content])
 
     def doubt_unkept(self, root: Root) -> None:
-        """Have the next scan look again at each ignored file that is not kept yet, ahead of `keep_all`."""
+        """Make the next scan recheck each ignored file that is not kept yet. Call it before `keep_all`."""
         for part in self.lineage.parts_of(root).values():
             self.reader(part).keeper.doubt_unkept(also_waiting=True)
 

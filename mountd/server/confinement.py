@@ -25,7 +25,7 @@ class Confinement:
     addresses: Addresses
 
     async def confine(self, request: Request[Any], door: str) -> Request[Any]:
-        """Refuse a request, or return it bound to the door's workspace or to the root of a live session."""
+        """Refuse a request that its sandbox may not send, or else return it marked as sandboxed."""
         refusal = Refused("a command in this sandbox cannot do that", "run it outside the sandbox")
         by_mailbox = door == MAILBOX
         is_allowed = request.is_allowed_in("mailbox" if by_mailbox else "door")

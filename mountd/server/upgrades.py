@@ -16,7 +16,7 @@ class Upgrades:
         try:
             return self._digest(top) != self.code if os.path.isdir(top / "mountd") else False
         except OSError:
-            # It is being installed just now.
+            # The code cannot be read while it is being installed, so report no difference yet.
             return False
 
     def _digest(self, top: Path) -> str:

@@ -43,7 +43,7 @@ class Addresses:
         return place
 
     async def own_child(self, address: Address, verb: str) -> Workspace:
-        """A workspace that the caller may publish or discard: its direct child, or itself."""
+        """The workspace to publish or discard: the caller's child, or itself unless it is a subagent's."""
         workspace = await self.find_workspace(address)
         parent = self._lineage.place(workspace.parent)
         caller = parent if address.id else await self.caller(address)

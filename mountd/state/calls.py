@@ -22,7 +22,7 @@ T = TypeVar("T")
 class Call:
     id: str
     deadline: float | None
-    # Tasks that it leaves running in the background are no part of it.
+    # Set when the request ends, so that its background tasks no longer count as part of it.
     is_over: bool = False
 
 

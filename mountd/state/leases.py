@@ -72,5 +72,5 @@ class Leases:
     def _save(self) -> None:
         # A full disk must not stop commands from running.
         with suppress(OSError), opened(str(self._file), os.O_WRONLY | os.O_CREAT) as fd:
-            # In place and with one write: ext4 would flush a file that is renamed over another.
+            # Overwrite the file with one write: ext4 would flush a file that is renamed over another.
             os.write(fd, msgspec.json.encode(self._leases).ljust(os.fstat(fd).st_size))

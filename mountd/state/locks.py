@@ -43,7 +43,7 @@ class Locks:
         self._locks: WeakValueDictionary[str, trio.StrictFIFOLock] = WeakValueDictionary()
         self.taken: set[str] = set()
         self.on_taken = trio.lowlevel.ParkingLot()
-        # The tasks that a task starts may pass the gate for as long as it is inside.
+        # While a task is inside `lock`, the tasks that it starts need not wait for `alone`.
         self._pass: ContextVar[object] = ContextVar("pass", default=None)
         self._inside: set[object] = set()
         self._shut: trio.Event | None = None

@@ -138,7 +138,7 @@ class Workspace(Struct, frozen=True):
     # The workspace's own HEAD at that time, and the digest of its source files if a branch has them all.
     published_heads: dict[str, bytes] = {}
     published_files: bytes | None = None
-    # The last rebase that moved a HEAD. Only its old index is kept.
+    # The last rebase that moved a HEAD. Only that rebase's old index stays on the disk.
     last_move: str | None = None
     last_rebase: str | None = None
     # False while its fork is under way.

@@ -145,7 +145,7 @@ class Applier:
         writes: list[Write] = []
         for content in (step.old.content for step in steps if step.old):
             if isinstance(content, InRoot) and self.contents.at_risk(content):
-                # Then it has changed, which the applier will find.
+                # Lost means that the file has changed, which `_verify` will notice.
                 with suppress(Lost):
                     writes.append((Table.KEPT, content.kept_key, self.contents.keep(content)))
         return writes

@@ -96,7 +96,7 @@ class Finisher:
 
         def roll_forward_and_look() -> applier.Shortfall:
             outcome.set_aside.extend(self._roll_forward(target, pending.decision, done))
-            # It may yet delete what it listed while the files were being swapped.
+            # A running `git clean` may still delete files that it listed during the swaps.
             wait_for_commands(work_trees)
             return applier.shortfall(target.path, pending.decision, unseen)
 

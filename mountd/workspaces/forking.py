@@ -92,10 +92,10 @@ class Forker:
             raise Refused(f"workspaces nest at most {MAX_DEPTH} deep", "fork from one further up")
         if request.follow and request.source is not None:
             raise Refused("a follower would leave that starting point at once", "give --from or --follow")
-        # Once before the slow part, to refuse quickly.
+        # Check the name and mount point before the slow part too, to refuse quickly.
         self._name_and_mount_point(root, request, not_beside)
         id = new_id()
-        # Out of order, but nobody else knows the new id yet.
+        # This breaks the lock order, which is safe since no other task knows the new id yet.
         async with self.locks.lock(id):
             # A generation may be the root's, whose repositories only a scan can list.
             if request.source is not None:

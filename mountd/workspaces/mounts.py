@@ -85,7 +85,7 @@ class Mounter:
     async def take_down(self, id: str, *, even_if_busy: bool, captured: bool = False) -> Workspace:
         """Stop serving a workspace, whose lock the caller has. Its record still says that it is mounted."""
         workspace = self.lineage.workspace(id)
-        # While it is mounted, for the pages of shared mappings; and again for what came in meanwhile.
+        # Capture before unmounting, to get the pages of shared mappings, and after, for later writes.
         if self.backend.is_mounted(workspace) and not captured:
             workspace = await self.capturer.if_possible(id)
         try:

@@ -51,7 +51,7 @@ class Start(NamedTuple):
     revision: Head | None = None
     # For an earlier generation: the commits that it stood on.
     commits: Mapping[bytes, bytes | None] = {}
-    # For the present state: git's rest in the parent, which began before its files were read.
+    # For the present state: Tells whether git has been idle in the parent since before it was read.
     rest: GitRest | None = None
     is_thinned: bool = False
 
