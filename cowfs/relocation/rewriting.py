@@ -142,7 +142,7 @@ class _Relocation:
         was, now = (
             os.path.join(split(located(each, path) or b"/")[0], target) for each in (self._old, self._new)
         )
-        inside = moved(target, self._moves)
+        inside = moved(target, self._moves) if moved(os.path.normpath(target), self._moves) else None
         if not inside and not entry.source_id:
             inside = moved(os.path.normpath(was), self._moves) or moved(os.path.realpath(was), self._moves)
         if inside:

@@ -89,10 +89,10 @@ def converse(box, script, *command):
     }
 
 
-def check_the_outcome(box, told):
+def check_the_outcome(box, told, mounts):
     assert "checkout untouched" in told["main"] and told["main"].count("has stopped") == 2
     assert "2 insertions(+), 1 deletion(-)" in told["main"] and "private copy of" in told["A"]
-    assert f"venv at {box.home}/mounts/" in told["A"] and "has stopped" in told["B"]
+    assert f"venv at {mounts}/project.agent-" in told["A"] and "has stopped" in told["B"]
     assert (box.root / "text").read_text() == LINES.replace("line 2", "by A").replace("line 8", "by B")
     assert sorted(files_of(box.root)) == [
         ".gitignore",
@@ -159,7 +159,7 @@ def test_claude_code(project):
     ]
     told = converse(box, script, claude, "-p", "ROLE:main", *options)
     box.sh("rm -r .claude")
-    check_the_outcome(box, told)
+    check_the_outcome(box, told, box.path)
     assert "hidden words" not in told["A"] and "passed  grep -q" in told["main"]
 
 
@@ -229,5 +229,5 @@ def test_codex(project):
         "N": [bash("echo x > nested")],
     }
     told = converse(box, script, codex, "exec", "--json", "ROLE:main")
-    check_the_outcome(box, told)
+    check_the_outcome(box, told, box.home / "mounts")
     assert "leads out of your workspace" in told["A"] and "approval" in told["A"]

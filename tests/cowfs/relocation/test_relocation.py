@@ -77,7 +77,7 @@ def test_pnpms_shims_name_the_mount(box):
     mount = box.fork()
     for command in ("node_modules/.bin/tool", "pnpm exec tool"):
         path = box.sh(command, mount)
-        assert str(mount) in path and str(box.root) not in path
+        assert f"{mount}/" in path and f"{box.root}/" not in path
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_cargo_rebuilds_only_crates_that_have_the_parents_path_built_in(box):
 
 
 def test_absolute_symlinks_into_the_root_point_into_the_mount(box):
-    box.commit({".gitignore": "*.link\n", "file": "parent"})
+    box.commit({".gitignore": "*.link\n", "file": "parent", ".cowfs.toml": 'shared = ["beside.link"]'})
     box.sh("mkdir d; ln -s $PWD/file d/in.link; ln -s $PWD-other/file beside.link; ln -s $PWD/file source")
     forked = box.json("fork", "w")
     assert os.readlink(f"{forked['mount']}/beside.link") == f"{box.root}-other/file"

@@ -44,15 +44,19 @@ def run_the_advice(box, repairs):
 )
 def test_a_lost_database_is_no_new_store(box, stopped, harm):
     box.sh(harm, box.home / "store/database")
-    before = files_of(box.home / "pools"), list(box.home.glob("workspaces/*/git/top/objects/??/*"))
+    before = files_of(box.home / "pools"), list(box.home.glob("workspaces/*/git/tops/*/.git/objects/??/*"))
     assert box.json("fsck", code=1)["problems"]
     assert "fsck" in box.refused("gc", "--now", code=3)
-    assert (files_of(box.home / "pools"), list(box.home.glob("workspaces/*/git/top/objects/??/*"))) == before
+    assert (
+        files_of(box.home / "pools"),
+        list(box.home.glob("workspaces/*/git/tops/*/.git/objects/??/*")),
+    ) == before
     repairs = box.json("fsck", "--repair")["repairs"]
     box.sh("cowfs gc --now; cowfs fork new")
     if "store" in harm:
         assert (
-            box.sh("cat damaged/*/workspaces/*/git/top/COMMIT_EDITMSG | sort", box.home) == "good\nvictim\n"
+            box.sh("cat damaged/*/workspaces/*/git/tops/*/.git/COMMIT_EDITMSG | sort", box.home)
+            == "good\nvictim\n"
         )
     else:
         run_the_advice(box, repairs)

@@ -15,7 +15,7 @@ def test_go_stamps_the_revision(box):
 
 def test_scripts_that_read_git_or_look_for_the_main_worktree(repo):
     mount = repo.fork()
-    repo.sh("echo own > new; cowfs unmount w; cowfs mount w --at ../moved", mount)
+    repo.sh(f"echo own > {mount}/new; cowfs unmount w; cowfs mount w --at ../moved")
     script = """cat .git/HEAD; test -d .git
         cat "$(git rev-parse --path-format=absolute --git-common-dir)/../new"
         cat "$(git worktree list --porcelain | sed -n '1s/^worktree //p')/second"

@@ -58,7 +58,7 @@ def test_trouble_in_one_changes_none(box, both, root):
 def test_exec_children_and_branches(box, both):
     assert box.sh(f"cowfs exec w -- grep -c child {box.path}/lib/text text").count(":1") == 2
     child = box.fork("child", cwd=both)
-    box.sh("echo x > new; readlink link | grep /child/lib; cowfs publish", child / "project")
+    box.sh("echo x > new; readlink link | grep child/lib; cowfs publish", child / "project")
     box.cowfs("publish", "w", "--branch", "work")
     assert (
         box.sh("git diff --name-only main work; git -C ../lib diff --name-only main work")

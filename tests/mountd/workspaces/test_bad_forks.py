@@ -38,7 +38,8 @@ def test_bad_mount_points(box):
         box.root / "inside": "inside a root",
         box.path / "alias/inside": "inside a root",
         box.root: "inside a root",
-        mount / "nested": "state directory",
+        mount / "nested": "workspace first is there",
+        box.home / "nested": "state directory",
     }.items():
         assert cause in box.refused("fork", "w", "--at", at)
     assert os.listdir(box.root) == [] and (box.path / "full/file").read_text() == "mine"
