@@ -31,6 +31,8 @@ _STATE_REFS = (
 INHERITED_TIPS = b"cowfs.inherited"
 # The symlink through which a private repository borrows its pool's objects.
 POOL = b"cowfs.pool"
+# Claude Code refuses a git directory with a symlink at its top.
+_POOL_PATH = b"info/" + POOL
 # Tools have their own state in a git directory, so all is inherited but what matches this: what is made
 # in another way, what describes the parent's own files, and what belongs to a running command.
 _NOT_COPIED = re.compile(
@@ -51,13 +53,14 @@ def create(parent: Repository, private: Repository, pool: Pool) -> tuple[Head, l
     for directory in (b"objects/info", b"refs/heads", b"refs/tags", b"info", b"hooks"):
         os.makedirs(git_dir + b"/" + directory, exist_ok=True)
     with suppress(FileExistsError):
-        os.symlink(pool.path, git_dir + b"/" + POOL)
+        os.symlink(pool.path, git_dir + b"/" + _POOL_PATH)
     # go-git takes only a path that stays in the git directory, and git-lfs only an absolute one.
     uses_lfs = any(
         os.path.isdir(top + b"/lfs/objects") for top in (parent.common_dir, os.fsencode(pool.path))
     )
     _write(
-        git_dir + b"/objects/info/alternates", (pool.objects if uses_lfs else b"../%s/objects" % POOL) + b"\n"
+        git_dir + b"/objects/info/alternates",
+        (pool.objects if uses_lfs else b"../%s/objects" % _POOL_PATH) + b"\n",
     )
     head = _copy_refs(parent, git_dir)
     if copy_index(parent, git_dir, b"index"):
