@@ -9,7 +9,7 @@ RESTRICTED := $(shell [ "$$(id -u)" != 0 ] && cat /proc/sys/kernel/apparmor_rest
 AS_ROOT := sudo -E env "PATH=$$PATH" PYTHONDONTWRITEBYTECODE=1 HYPOTHESIS_STORAGE_DIRECTORY=/tmp/cowfs-hypothesis
 PYTEST := $(if $(filter 1,$(RESTRICTED)),$(AS_ROOT) "$(BIN)/pytest" -p no:cacheprovider,"$(BIN)/pytest")
 
-.PHONY: setup system tools compiled namespaces demo test test-quick test-newest lint check-install test-hosts soak bench conformance lock
+.PHONY: setup system tools compiled namespaces demo test test-quick test-newest lint check-install test-hosts compare soak bench conformance lock
 
 setup: .venv/installed
 
@@ -66,6 +66,20 @@ test-hosts: .venv/test-inputs
 	npm install --silent --no-fund --no-audit --ignore-scripts --prefix .venv/hosts \
 		@anthropic-ai/claude-code@latest @openai/codex@latest
 	TMPDIR=/var/tmp $(PYTEST) -qs tests/slow/real_hosts.py $(ARGS)
+
+# The tools of `make compare` stay apart from cowfs's own packages, and off the PATH of the other tests.
+.venv/compare/installed: .venv/installed
+	@command -v micromamba >/dev/null || { echo "make compare needs micromamba on the PATH" >&2; exit 1; }
+	$(PYTHON) -m venv .venv/compare/python
+	.venv/compare/python/bin/pip install -q poetry pre-commit pygit2 dulwich
+	npm install --silent --no-fund --no-audit --prefix .venv/compare/node \
+		yarn@1 berry@npm:@yarnpkg/cli-dist@4 bun
+	micromamba create -qy -p "$(CURDIR)/.venv/compare/conda" --override-channels -c conda-forge --no-deps gradle
+	touch $@
+
+compare: .venv/test-inputs .venv/compare/installed compiled
+	@scripts/apt-install autoconf automake ccache git-crypt maven:mvn default-jdk-headless:javac
+	$(PYTEST) -v tests/slow/compare.py $(ARGS)
 
 soak: .venv/test-inputs compiled
 	"$(BIN)/pytest" -qs tests/slow/soak.py
