@@ -17,14 +17,12 @@ from cowfs.tree.trees import Trees
 MAX_TEXT = 64 << 20
 _HEAD = 8192
 # A cache can be made again. Python itself mends the paths in its own bytecode.
-_IN_A_CACHE = re.compile(
-    rb"(?i)(^|/)(\.[^/]*cache[^/]*|caches?|[^/]*-cache|__pycache__|meson-private)/|(^|/)\.[^/]*$"
-)
+_IN_A_CACHE = re.compile(rb"(?i)(^|/)(\.[^/]*cache[^/]*|caches?|[^/]*-cache|__pycache__)/|(^|/)\.[^/]*$")
 _PLAIN_BYTECODE = re.compile(rb"/[^/]*\.(cpython|pypy)-?\d+t?(\.opt-\d)?\.pyc$")
 _OF_A_PROCESS = re.compile(rb"(?i)(^|[/._-])(pids?|pidfile|lock)([._-][^/]*|/[^/]*)?$")
 # Installers write a virtualenv's path into its files this far down, whether git ignores them or not.
 _VIRTUALENV_DEPTH = 4
-Kind = Literal["text", "cache", "symlink", "process", "cargo", "cmake"]
+Kind = Literal["text", "cache", "symlink", "process", "cargo", "cmake", "meson"]
 
 
 class Finder(NamedTuple):
@@ -85,11 +83,16 @@ def _below(finder: Finder, directory: Stored, path: bytes, installed: int) -> li
     children = finder.trees.load(directory)
     if b".fingerprint" in children and not finder.source_only:
         return [(path, "cargo")]
+    if path and b"meson-private" in children and b"meson.build" not in children and not finder.source_only:
+        return [(path, "meson")]
     found: list[tuple[bytes, Kind]] = []
     for name, entry in children.items():
         depth = _VIRTUALENV_DEPTH if b"pyvenv.cfg" in children else 2 if name == b".bin" else installed
         if isinstance(entry.content, Stored) and entry.is_dir:
-            if depth > 1 or finder.is_worth_opening(entry):
+            # Gradle encrypts these files, so the paths in them cannot be found.
+            if name == b"configuration-cache" and not entry.source_id:
+                found.append((join(path, name), "cache"))
+            elif depth > 1 or finder.is_worth_opening(entry):
                 found += _below(finder, entry.content, join(path, name), max(depth - 1, 0))
         elif name != b".git" and (entry.source_id or not finder.source_only):
             with suppress(Lost, PermissionError):

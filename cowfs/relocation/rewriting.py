@@ -60,7 +60,9 @@ def relocate(
             if kind == "text":
                 relocation.rewrite(tree, path, entry, contents.whole(entry))
             elif kind == "cache":
-                relocation.leave_out_a_cache(tree, path)
+                relocation.edits[path] = None
+            elif kind == "meson":
+                relocation.leave_out_a_meson_build(path, is_a_copy=bool(is_shared))
             elif kind == "cargo":
                 relocation.leave_out_stale_crates(path, entry)
             elif kind == "cmake":
@@ -118,16 +120,11 @@ class _Relocation:
 
         return shebang + mentions(*found).sub(spelled, data)
 
-    def leave_out_a_cache(self, top: Entry, path: bytes) -> None:
-        self.edits[path] = None
-        directory = split(split(path)[0])[0]
-        # Meson writes such files again only when it finds its build.ninja out of date.
-        if b"meson-private/" in path and (
-            ninja := self._trees.find(top, at := join(directory, b"build.ninja"))
-        ):
-            self.edits[at] = replace(self.edits.get(at) or ninja, mtime=10**9)
-            warning = f"Meson must configure {show(directory)} for its new path: run ninja there before meson"
-            self.warnings += [] if warning in self.warnings else [warning]
+    def leave_out_a_meson_build(self, path: bytes, *, is_a_copy: bool) -> None:
+        # In a workspace that only moves, the directory may hold the only copy of something.
+        parts = [path] if is_a_copy else [join(path, b"meson-private"), join(path, b"build.ninja")]
+        self.edits |= dict.fromkeys(parts)
+        self.warnings.append(f"left out the Meson build in {show(path)}, which cannot move: set it up again")
 
     def leave_out_stale_crates(self, path: bytes, profile: Entry) -> None:
         assert isinstance(profile.content, Stored)
@@ -170,9 +167,7 @@ class _Relocation:
         self._replace(path, entry, Stored(self._contents.store.put_chunks(chunks)), len(data))
 
     def _replace(self, path: bytes, entry: Entry, content: bytes | Stored, size: int) -> None:
-        # Whichever of the two comes first, a build.ninja retains the time that `leave_out_a_cache` gave it.
-        mtime = (self.edits.get(path) or entry).mtime
-        self.edits[path] = replace(entry, content=content, size=size, mtime=mtime, link=0, nlink=1)
+        self.edits[path] = replace(entry, content=content, size=size, link=0, nlink=1)
 
 
 def _shebang(new: bytes, rest: bytes, is_python: bool) -> bytes:

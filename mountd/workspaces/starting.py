@@ -19,7 +19,7 @@ from cowfs.git.objects import objects_of
 from cowfs.git.private import BASE_INDEX, INHERITED_TIPS
 from cowfs.git.repository import UNFINISHED_FILES, UNFINISHED_REFS, Head, Repository
 from cowfs.home import Home
-from cowfs.paths import Layout, join, quote, relative, within
+from cowfs.paths import Layout, join, quote, relative, show, split, within
 from cowfs.protocol.requests import Fork
 from cowfs.relocation.go_work import own_go_work
 from cowfs.relocation.rewriting import Origin, relocate
@@ -132,14 +132,14 @@ class Starter:
             repositories = [
                 self._rewound(workspace, record, start.commits.get(record.prefix)) for record in repositories
             ]
-        # Any other .git file would lead git out of the workspace, into a repository that is not its own.
-        strays = {
-            join(prefix, b".git"): None
-            for prefix, target in self.repositories.git_files(start.tree).items()
-            if target.startswith(b"/") or within(os.path.normpath(join(prefix, target)), b"..")
-        }
+        strays = self._stray_worktrees(start.tree, made.files)
+        made.warnings.extend(
+            f"left out {show(path)}, which is another worktree"
+            for path in strays
+            if split(path)[1] != b".git"
+        )
         workspace = replace(workspace, repositories=repositories)
-        edits: dict[bytes, Entry | None] = {**strays, **made.files}
+        edits: dict[bytes, Entry | None] = {**dict.fromkeys(strays), **made.files}
         if isinstance(start.origin, Root):
             edits |= self._settings_from_above(start, workspace)
         tree, base = (self._owned(self.trees.edit(each, edits), parents) for each in (start.tree, start.base))
@@ -152,6 +152,18 @@ class Starter:
                 "that generation no longer has the ignored files that were replaced since; build them again"
             )
         return workspace, made.warnings + warnings
+
+    def _stray_worktrees(self, tree: Entry, own: Mapping[bytes, object]) -> list[bytes]:
+        """What to leave out because its .git file would lead git to a repository outside the workspace."""
+        strays = []
+        for prefix, target in self.repositories.git_files(tree).items():
+            leads_out = target.startswith(b"/") or within(os.path.normpath(join(prefix, target)), b"..")
+            if leads_out and (link := join(prefix, b".git")) not in own:
+                # Without only its .git file, git commands in it would act on the repository around it.
+                directory = self.trees.find(tree, prefix)
+                holds_own = any(within(path, prefix) for path in own)
+                strays.append(link if holds_own or not directory or directory.source_id else prefix)
+        return strays
 
     def _settings_from_above(self, start: Start, workspace: Workspace) -> dict[bytes, Entry]:
         """Copies of the files above a root that must name the workspace. Its git is told to ignore them."""

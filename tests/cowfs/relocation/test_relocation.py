@@ -86,7 +86,6 @@ def test_pnpms_shims_name_the_mount(box):
         ("cmake -B build", "build/", True),
         ("cmake -B build", "", True),
         ("cmake -GNinja -B build", "build/", False),
-        ("meson setup build", "", True),
     ],
 )
 def test_a_build_directory_builds_the_workspaces_code(box, configure, ignored, is_warm):
@@ -95,18 +94,40 @@ def test_a_build_directory_builds_the_workspaces_code(box, configure, ignored, i
             ".gitignore": ignored,
             "CMakeLists.txt": "cmake_minimum_required(VERSION 3.10)\n"
             "project(a C)\nadd_executable(app main.c other.c)\n",
-            "meson.build": "project('a', 'c')\nexecutable('app', 'main.c', 'other.c')\n",
             "main.c": '#include "v.h"\nint main(void) { return V; }\n',
             "v.h": "#define V 1\n",
             "other.c": "int other;\n",
         }
     )
-    build = f"{'cmake --build' if 'cmake' in configure else 'ninja -C'} build"
+    build = "cmake --build build"
     box.sh(f"{configure}; {build}")
     before = files_of(box.root / "build")
     output = box.sh(f"cowfs rebase; sed -i s/1/0/ v.h; {build}; build/app; cowfs publish", box.fork())
     assert "main.c.o" in output and ("other.c.o" not in output) == is_warm
     assert files_of(box.root / "build") == before
+
+
+def test_a_meson_build_is_left_out_and_named(box):
+    box.commit({"meson.build": "project('a', 'c')\nexecutable('app', 'main.c')\n", "main.c": "int main() {}"})
+    box.sh("meson setup build")
+    before = files_of(box.root / "build")
+    assert "left out the Meson build in build" in box.sh("cowfs fork a 2>&1")
+    box.sh('cd "$(cowfs path a)"; test ! -e build; meson setup build; ninja -C build; cowfs publish')
+    assert files_of(box.root / "build") == before
+
+
+def test_gradles_encrypted_cache_is_left_out(box):
+    box.commit({".gitignore": ".gradle\n"})
+    box.write({".gradle/configuration-cache/a/entry.bin": "encrypted", ".gradle/other": ""})
+    assert box.sh("ls .gradle", box.fork()).split() == ["other"]
+
+
+def test_an_ignored_worktree_inside_the_root_is_left_out_and_named(box):
+    box.commit({".gitignore": ".worktrees\n", "a": "a\n"})
+    box.sh("git worktree add -q .worktrees/fix")
+    assert "left out .worktrees/fix" in box.sh("cowfs fork a 2>&1")
+    box.sh('cd "$(cowfs path a)"; test ! -e .worktrees/fix; echo b > a; cowfs rebase; cowfs publish')
+    assert box.sh("cat a .worktrees/fix/a; git -C .worktrees/fix status -s") == "b\na\n"
 
 
 def test_make_notices_a_header_that_it_knew_by_its_absolute_path(box):

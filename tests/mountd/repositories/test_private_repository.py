@@ -186,6 +186,6 @@ def test_the_first_status_is_clean_and_reads_no_tracked_file(box):
 
 
 def test_a_worktree_inside_the_root_does_not_lead_back_to_it(repo):
-    repo.sh("echo .worktrees >> .gitignore; git worktree add -q .worktrees/side")
+    repo.sh("git worktree add -q .worktrees/side")
     mount = repo.fork()
     assert repo.sh("git rev-parse --show-toplevel", mount / ".worktrees/side") == f"{mount}\n"

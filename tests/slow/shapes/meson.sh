@@ -7,7 +7,6 @@ setup() {
     meson setup build
 }
 build() {
-    # A build directory is set up only where there is none, so an inherited one is used as it is.
     [ -d build ] || quietly meson setup build
     quietly meson test -C build || echo "meson test: $?"
     build/shop
