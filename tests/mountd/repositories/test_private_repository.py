@@ -187,5 +187,6 @@ def test_the_first_status_is_clean_and_reads_no_tracked_file(box):
 
 def test_a_worktree_inside_the_root_does_not_lead_back_to_it(repo):
     repo.sh("git worktree add -q .worktrees/side")
-    mount = repo.fork()
-    assert repo.sh("git rev-parse --show-toplevel", mount / ".worktrees/side") == f"{mount}\n"
+    side = repo.fork() / ".worktrees/side"
+    assert repo.sh("git commit -q --allow-empty -m inner; git rev-parse --show-toplevel", side) == f"{side}\n"
+    assert "inner" not in repo.sh("git log --all --format=%s")
