@@ -54,9 +54,10 @@ def test_a_lost_database_is_no_new_store(box, stopped, harm):
     repairs = box.json("fsck", "--repair")["repairs"]
     box.sh("cowfs gc --now; cowfs fork new")
     if "store" in harm:
+        # The child has a copy of the victim's message.
         assert (
             box.sh("cat damaged/*/workspaces/*/git/tops/*/.git/COMMIT_EDITMSG | sort", box.home)
-            == "good\nvictim\n"
+            == "good\nvictim\nvictim\n"
         )
     else:
         run_the_advice(box, repairs)
