@@ -62,7 +62,7 @@ def relocate(
             elif kind == "cache":
                 relocation.edits[path] = None
             elif kind == "meson":
-                relocation.leave_out_a_meson_build(path, is_a_copy=bool(is_shared))
+                relocation.leave_out_a_meson_build(path, whole=bool(is_shared) and not entry.source_id)
             elif kind == "cargo":
                 relocation.leave_out_stale_crates(path, entry)
             elif kind == "cmake":
@@ -120,9 +120,9 @@ class _Relocation:
 
         return shebang + mentions(*found).sub(spelled, data)
 
-    def leave_out_a_meson_build(self, path: bytes, *, is_a_copy: bool) -> None:
-        # In a workspace that only moves, the directory may hold the only copy of something.
-        parts = [path] if is_a_copy else [join(path, b"meson-private"), join(path, b"build.ninja")]
+    def leave_out_a_meson_build(self, path: bytes, *, whole: bool) -> None:
+        # The rest stays if git tracks some of it, or if it is the only copy, as when a workspace moves.
+        parts = [path] if whole else [join(path, b"meson-private"), join(path, b"build.ninja")]
         self.edits |= dict.fromkeys(parts)
         self.warnings.append(f"left out the Meson build in {show(path)}, which cannot move: set it up again")
 

@@ -284,3 +284,9 @@ def test_a_go_work_above_the_checkout_lists_the_workspaces_module(box):
     assert box.sh("git status --short", mount) == " M tool/main.go\n" and list(box.changes()) == [
         "tool/main.go"
     ]
+
+
+def test_a_tracked_file_in_a_meson_build_stays(box):
+    box.commit({"build/notes": "mine\n"})
+    box.write({"build/meson-private/coredata.dat": "", "build/build.ninja": "", "build/.gitignore": "*\n"})
+    assert box.sh("git status -s -uno; ls build", box.fork()).split() == ["notes"]
